@@ -1,0 +1,180 @@
+"""The dataset folder: its one writer, and the readers of what is not a RecBole atomic file."""
+
+import json
+import re
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dataset_converters.errors import InputError, first_line
+from dataset_converters.files import atomic_folder, read_yaml, write_yaml
+from dataset_converters.images import SUFFIXES
+from dataset_converters.vectors import Vectors
+
+FORMAT_VERSION = 1
+MANIFEST = "dataset.yaml"
+CONTENT = "items.jsonl"
+PARTS = ["train", "valid", "test"]
+
+
+@dataclass
+class Shop:
+    """What a converter found. The tables of items and users are indexed by id."""
+
+    source: str
+    interactions: pd.DataFrame  # user_id, item_id; perhaps rating, timestamp, split
+    items: pd.DataFrame = field(default_factory=pd.DataFrame)  # categorical and numeric fields
+    users: pd.DataFrame = field(default_factory=pd.DataFrame)
+    texts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    images: dict[str, Path] = field(default_factory=dict)
+    vectors: dict[str, Vectors] = field(default_factory=dict)
+
+    @property
+    def catalogue(self) -> pd.Index:
+        """Listed items, then those known only from interactions."""
+        return self.items.index.append(pd.Index(self.interactions["item_id"].unique())).unique()
+
+
+def write_folder(shop: Shop, out: Path) -> dict[str, int]:
+    """Write `shop` as the dataset named like the folder `out`, and count what it holds."""
+    out = out.resolve()
+    _refuse_to_destroy(out)
+    interactions = _without_repeats(shop.interactions)
+    catalogue = shop.catalogue
+    texts = shop.texts.reindex(catalogue).fillna("")
+    counts = {
+        "users": interactions["user_id"].nunique(),
+        "items": len(catalogue),
+        "interactions": len(interactions),
+        "repeated pairs merged": len(shop.interactions) - len(interactions),
+        "items not in the items table": len(catalogue) - len(shop.items) if len(shop.items) else 0,
+        "items with text": int((texts != "").any(axis=1).sum()),
+        "items with an image": len(shop.images),
+        **{
+            f"items with {name} vectors": int(catalogue.isin(vectors.item_ids).sum())
+            for name, vectors in shop.vectors.items()
+        },
+    }
+    with atomic_folder(out) as draft:
+        if "split" in interactions:
+            for part in PARTS:
+                rows = interactions[interactions["split"] == part].drop(columns="split")
+                _write_atomic(rows, draft / f"{out.name}.{part}.inter")
+        else:
+            _write_atomic(interactions, draft / f"{out.name}.inter")
+        _write_atomic(
+            shop.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item"
+        )
+        if len(shop.users):
+            users = shop.users.reindex(interactions["user_id"].unique())
+            _write_atomic(users.rename_axis("user_id").reset_index(), draft / f"{out.name}.user")
+        _write_content(texts, shop.images, draft)
+        for name, vectors in shop.vectors.items():
+            (draft / "vectors").mkdir(exist_ok=True)
+            vectors.save(draft / "vectors" / f"{name}.npy")
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "source": shop.source,
+            "counts": counts,
+            "fixed_split": "split" in interactions,
+            "interaction_fields": [column for column in interactions if column != "split"],
+            "text_fields": list(texts),
+            "vectors": list(shop.vectors),
+        }
+        write_yaml(draft / MANIFEST, manifest)
+    return counts
+
+
+def _refuse_to_destroy(out: Path) -> None:
+    """Only an earlier conversion is replaced, and only if nothing was added to it."""
+    if not out.exists():
+        return
+    ours: set[Path] = set()
+    if manifest := read_manifest(out):
+        names = [MANIFEST, CONTENT, "images", "vectors"]
+        names += [
+            f"{out.name}.{suffix}"
+            for suffix in ("inter", "item", "user", *(f"{part}.inter" for part in PARTS))
+        ]
+        names += [f"vectors/{name}.{suffix}" for name in manifest["vectors"] for suffix in ("npy", "ids.txt")]
+        names += [record["image"] for record in read_content(out).values() if record["image"]]
+        ours = {out / name for name in names}
+    foreign = out if out.is_file() else next((path for path in out.rglob("*") if path not in ours), None)
+    if foreign:
+        raise InputError(f"Writing {out} would delete {foreign}. Choose another --out, or move that away.")
+
+
+def _without_repeats(interactions: pd.DataFrame) -> pd.DataFrame:
+    """Keep the earliest row of each pair, so that no pair is both trained on and tested."""
+    keys = [column for column in ("split", "timestamp") if column in interactions]
+    ordered = interactions.sort_values(
+        keys, kind="stable", key=lambda column: column.map(PARTS.index) if column.name == "split" else column
+    )
+    return ordered.drop_duplicates(["user_id", "item_id"]).sort_index()
+
+
+def _write_atomic(table: pd.DataFrame, path: Path) -> None:
+    header = [f"{name}:{'float' if table[name].dtype.kind == 'f' else 'token'}" for name in table]
+    table.to_csv(path, sep="\t", header=header, index=False, float_format="%.15g", lineterminator="\n")
+
+
+def _write_content(texts: pd.DataFrame, images: dict[str, Path], folder: Path) -> None:
+    if images:
+        (folder / "images").mkdir()
+    with (folder / CONTENT).open("w", encoding="utf-8") as stream:
+        for number, (item_id, *text) in enumerate(texts.itertuples(name=None)):
+            image = None
+            if item_id in images:
+                # Numbered, because an id may hold anything, even "../".
+                suffix = images[item_id].suffix.lower()
+                image = f"images/{number}{suffix if suffix in SUFFIXES else ''}"
+                shutil.copyfile(images[item_id], folder / image)
+            record = {"item_id": item_id, "text": dict(zip(texts, text, strict=True)), "image": image}
+            stream.write(json.dumps(record, ensure_ascii=False) + "\n")
+
+
+def check_modality_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise InputError(f"'{name}' cannot name a modality. Use letters, digits, - and _, as in 'audio'.")
+    return name
+
+
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    """The description of a folder that a converter wrote; None for any other folder."""
+    path = folder / MANIFEST
+    manifest = read_yaml(path) if path.is_file() else {}
+    if "format_version" not in manifest:
+        return None
+    if manifest["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {manifest['format_version']}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade recbole-mm."
+        )
+    for key in ("fixed_split", "interaction_fields", "text_fields", "vectors"):
+        if key not in manifest:
+            raise InputError(f"{path} lacks '{key}'. Convert the data again.")
+    return manifest
+
+
+def read_content(folder: Path) -> dict[str, dict[str, Any]]:
+    """Each item's text fields and image path, by item id."""
+    records = {}
+    with (folder / CONTENT).open("rb") as stream:
+        for number, line in enumerate(stream, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+                records[str(record["item_id"])] = {
+                    "text": dict(record.get("text", {})),
+                    "image": record.get("image"),
+                }
+            except (ValueError, KeyError, TypeError) as error:
+                raise InputError(
+                    f"{folder / CONTENT}, line {number}: not a JSON object with an item_id ({first_line(error)}). "
+                    "Mend the line, or convert the data again."
+                ) from None
+    return records

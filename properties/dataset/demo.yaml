@@ -1,0 +1,16 @@
+# The synthetic shop. Nothing here needs a download.
+image_encoder: pixels
+text_encoder: words
+train_batch_size: 512
+learning_rate: 0.003
+epochs: 60
+stopping_step: 10
+
+models:
+  UGT:
+    start: scratch
+    transformer_size: 32
+    n_heads: 2
+    image_size: 32
+    patch_size: 8
+    encoder_learning_rate: 0.001

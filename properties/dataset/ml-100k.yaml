@@ -1,0 +1,1 @@
+text_fields: [movie_title, class]

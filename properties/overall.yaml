@@ -1,0 +1,7 @@
+# Training and evaluation, above RecBole's own defaults.
+epochs: 300
+stopping_step: 20                    # stop after this many evaluations without progress
+metrics: [Recall, NDCG, Precision]
+topk: [10, 20]
+valid_metric: Recall@20
+eval_batch_size: 4000000             # scores held at once, not users

@@ -1,0 +1,1 @@
+"""Plain tensor code that models are built from. Knows nothing of RecBole."""

@@ -1,0 +1,71 @@
+"""Makes it affordable to train an encoder whose output for every item is read at every step."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+class ItemTable(nn.Module):
+    """`encoder(items)` for the whole catalogue, with the memory of one chunk of items.
+
+    With one slice, every call encodes all items and the gradient is exact. With more, a call encodes one
+    slice and reads the rest from the table; the gradient of a row adds up until its slice's turn.
+    """
+
+    table: Tensor
+    owed: Tensor
+
+    def __init__(self, encoder: nn.Module, shape: tuple[int, ...], *, slices: int, chunk_size: int) -> None:
+        super().__init__()
+        self.encoder, self.slices, self.chunk_size = encoder, min(slices, shape[0]), chunk_size
+        self.steps = 0
+        self.register_buffer("table", torch.zeros(shape))
+        self.register_buffer("owed", torch.zeros(shape))
+
+    def forward(self) -> Tensor:
+        if not self.training:
+            return self.refresh()
+        if self.steps == 0 and self.slices > 1:
+            self.refresh()
+        # Strided, because neighbouring item numbers are alike in popularity.
+        items = torch.arange(self.steps % self.slices, len(self.table), self.slices, device=self.table.device)
+        self.steps += 1
+        return _Splice.apply(self._encode(items), items, self.table, self.owed)
+
+    @torch.no_grad()
+    def refresh(self) -> Tensor:
+        fresh = self._encode(torch.arange(len(self.table), device=self.table.device))
+        self.table.copy_(fresh)
+        return fresh
+
+    def _encode(self, items: Tensor) -> Tensor:
+        chunks = items.split(self.chunk_size)
+        if len(chunks) > 1 and torch.is_grad_enabled():
+            # Encoded now without a graph, and replayed one chunk at a time in the backward pass.
+            encoded = [checkpoint(self.encoder, chunk, use_reentrant=False) for chunk in chunks]
+        else:
+            encoded = [self.encoder(chunk) for chunk in chunks]
+        return torch.cat(encoded).to(self.table.dtype)
+
+    def get_extra_state(self) -> int:
+        return self.steps
+
+    def set_extra_state(self, state: int) -> None:
+        self.steps = state
+
+
+class _Splice(torch.autograd.Function):
+    """Writes fresh rows into the table, and hands them all the gradient that they are owed."""
+
+    @staticmethod
+    def forward(ctx: Any, fresh: Tensor, items: Tensor, table: Tensor, owed: Tensor) -> Tensor:
+        ctx.items, ctx.owed = items, owed
+        return table.index_copy_(0, items, fresh).clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
+        due = ctx.owed.add_(gradient).index_select(0, ctx.items)
+        ctx.owed.index_fill_(0, ctx.items, 0)
+        return due, None, None, None

@@ -1,0 +1,24 @@
+"""The best few of many scores."""
+
+import torch
+from torch import Tensor
+
+_GROUP = 16
+
+
+def top_k(scores: Tensor, k: int) -> Tensor:
+    """The columns of each row's `k` highest scores, best first.
+
+    Selection is slow and a maximum is fast, so columns are put in groups: the `k` best lie in the
+    `k` groups with the highest maxima.
+    """
+    n_rows, n_columns = scores.shape
+    n_groups = n_columns // _GROUP
+    if n_groups < 4 * k:
+        return scores.topk(k).indices
+    grouped = n_groups * _GROUP
+    best_groups = scores[:, :grouped].unflatten(1, (_GROUP, n_groups)).amax(1).topk(k, sorted=False).indices
+    members = best_groups[:, None] + torch.arange(0, grouped, n_groups, device=scores.device)[:, None]
+    ungrouped = torch.arange(grouped, n_columns, device=scores.device).expand(n_rows, -1)
+    candidates = torch.cat([members.flatten(1), ungrouped], dim=1)
+    return candidates.gather(1, scores.gather(1, candidates).topk(k).indices)

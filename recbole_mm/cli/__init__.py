@@ -1,0 +1,40 @@
+"""The `recbole-mm` command. A command imports what it needs only when it runs, so that help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from recbole_mm import InputError, __version__
+from recbole_mm.cli import convert, models, train
+from recbole_mm.cli.parser import Parser
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = Parser(
+        prog="recbole-mm", description="Multi-modal recommendation for RecBole, from raw images and text."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (train, convert, models):
+        command.add_to(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = build_parser().parse_args(argv)
+        arguments.run(arguments)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(
+            f"error: {place}{error.strerror or error}. Check the path and that it can be used.",
+            file=sys.stderr,
+        )
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0

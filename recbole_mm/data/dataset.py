@@ -1,0 +1,137 @@
+"""The raw-feature adaptor: RecBole's Dataset with item content and a split that has its own seed."""
+
+import hashlib
+import logging
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from recbole.data.dataset import Dataset
+from recbole.utils import FeatureType
+from scipy import sparse
+
+from dataset_converters.errors import InputError, nearest
+from recbole_mm.data.atomic import AtomicFile
+from recbole_mm.data.content import Content
+from recbole_mm.data.sources import gather_content
+from recbole_mm.options import choice
+
+logger = logging.getLogger(__name__)
+
+
+class MultiModalDataset(Dataset):
+    """Content stays out of `item_feat`, all of which RecBole copies into every batch."""
+
+    inter_feat: Any
+    hidden_parts: Sequence["MultiModalDataset"] = ()  # whose items are not ranked when this part is evaluated
+
+    @cached_property
+    def content(self) -> dict[str, Content]:
+        """Each modality's content. Row r belongs to RecBole's item r; row 0 is padding."""
+        return gather_content(self.config, self.item_ids)
+
+    @property
+    def user_ids(self) -> list[str]:
+        """The users' own ids, without padding."""
+        return self.field2id_token[self.uid_field][1:].tolist()
+
+    @property
+    def item_ids(self) -> list[str]:
+        return self.field2id_token[self.iid_field][1:].tolist()
+
+    def pairs(self) -> sparse.csr_matrix:
+        """The users x items matrix with a one for each distinct pair of this part."""
+        matrix = self.inter_matrix("csr").astype(np.float32)
+        matrix.data[:] = 1
+        return matrix
+
+    def fingerprint(self) -> str:
+        """Changes when the ids, their order or this part's pairs do."""
+        pairs = self.pairs()
+        digest = hashlib.sha256("\n".join([*self.user_ids, "", *self.item_ids]).encode())
+        digest.update(np.concatenate([pairs.indptr, pairs.indices]).astype("<i8").tobytes())
+        return digest.hexdigest()
+
+    def build(self) -> list["MultiModalDataset"]:
+        hides_valid = choice(self.config, "mask_at_test", ("train_valid", "train")) == "train_valid"
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.config["split_seed"])
+            parts = super().build()
+        if len(parts) != 3:
+            raise InputError(f"The split has {len(parts)} parts. It needs three: train, valid and test.")
+        train, valid, test = parts
+        if not len(train) or not len(valid) + len(test):
+            raise InputError(
+                "The split leaves nothing to train or to test on. Some users need 3 or more interactions."
+            )
+        if not self.config["repeatable"]:
+            valid.hidden_parts = [train]
+            test.hidden_parts = [train, valid] if hides_valid else [train]
+        return parts
+
+    def _data_processing(self) -> None:
+        # Notes on what will change in pandas 3, which this package does not admit.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            super()._data_processing()
+
+    def _download(self) -> None:
+        folder = Path(self.dataset_path)
+        others = [path.parent.name for path in folder.parent.glob("*/*.inter")] + ["demo", "ml-100k"]
+        mend = "Give the folder that holds it with --data_path, or make it with `recbole-mm convert`."
+        raise InputError(
+            f"There is no dataset '{folder.name}' in {folder.parent}. {nearest(folder.name, others, mend)}"
+        )
+
+    def _load_inter_feat(self, token: str, dataset_path: str) -> None:
+        names = [f"{token}.{part}.inter" for part in self.benchmark_filename_list or []] or [f"{token}.inter"]
+        for name in names:
+            if not Path(dataset_path, name).is_file():
+                raise InputError(
+                    f"{dataset_path} has no {name}. A dataset's files carry the name of its folder: "
+                    "rename them, or make the folder with `recbole-mm convert`."
+                )
+        super()._load_inter_feat(token, dataset_path)
+
+    def _load_feat(self, filepath: str, source: Any) -> pd.DataFrame | None:
+        wanted, unwanted = self._get_load_and_unload_col(source)
+        if wanted == set():
+            return None
+        file = AtomicFile.read(Path(filepath), self.config)
+        for field in (self.uid_field, self.iid_field) if filepath.endswith(".inter") else ():
+            if field not in file.types:
+                raise InputError(
+                    f"{filepath} has no field '{field}'. Set USER_ID_FIELD, ITEM_ID_FIELD and load_col."
+                )
+            file.refuse(file.cells[field] == "", field, "is empty; give the id or delete the row")
+        columns = {}
+        for field, kind in file.types.items():
+            if (wanted is not None and field not in wanted) or field in (unwanted or ()):
+                continue
+            values, length = file.values(field), 1
+            if kind.endswith("_seq"):
+                length = min(max(map(len, values)), (self.config["seq_len"] or {}).get(field, np.inf))
+                values = pd.Series(
+                    [sequence[:length] for sequence in values], index=values.index, dtype=object
+                )
+            if kind.startswith("float"):
+                self.field2bucketnum[field] = 2
+            self.set_field_property(field, FeatureType(kind), source, length)
+            columns[field] = values
+        return pd.DataFrame(columns).reset_index(drop=True) if columns else None
+
+    def _remove_duplication(self) -> None:
+        """Unless told otherwise, merge repeated pairs: a split would put one in both training and test."""
+        if self.config["rm_dup_inter"] is not None or self.config["repeatable"]:
+            super()._remove_duplication()
+            return
+        rows = self.inter_feat
+        in_time = rows.sort_values(self.time_field, kind="stable") if self.time_field in rows else rows
+        repeats = in_time.index[in_time.duplicated([self.uid_field, self.iid_field])]
+        if len(repeats):
+            logger.info("%d repeated user-item pairs were merged.", len(repeats))
+            self.inter_feat = rows.drop(repeats).reset_index(drop=True)

@@ -1,0 +1,124 @@
+"""Finds each item's content where the settings say it is, always by the item's id."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dataset_converters import images
+from dataset_converters.errors import InputError, nearest
+from dataset_converters.folder import read_content, read_manifest
+from dataset_converters.vectors import Vectors, read_vectors
+from recbole_mm.data.atomic import AtomicFile
+from recbole_mm.data.content import Content, Images, ReadyVectors, Texts
+from recbole_mm.options import Options
+
+
+def gather_content(config: Options, item_ids: list[str]) -> dict[str, Content]:
+    """The chosen modalities. Ready-made vectors take the place of raw content of the same name."""
+    sources = _Sources(config, item_ids)
+    files = config["vector_files"] or {}
+    raw = {"image": sources.has_images(), "text": bool(config["text_fields"])}
+    available = list(dict.fromkeys([*(name for name in raw if raw[name] or name in files), *files]))
+    if not available:
+        raise InputError(
+            f"The dataset '{config['dataset']}' has no item content. Set text_fields, image_dir or vector_files, "
+            "or convert it with --items, --images or --feature."
+        )
+    chosen = _as_list(config["modalities"]) or available
+    for name in chosen:
+        if name not in available:
+            raise InputError(
+                f"The dataset has no modality '{name}'. Set modalities among: {', '.join(available)}."
+            )
+    readers = {"image": sources.images, "text": sources.texts}
+    return {
+        name: sources.vectors(str(files[name])) if name in files else readers[name]()
+        for name in available
+        if name in chosen
+    }
+
+
+def _as_list(value: str | list[str] | None) -> list[str]:
+    return value.split(",") if isinstance(value, str) and value else list(map(str, value or []))
+
+
+class _Sources:
+    def __init__(self, config: Options, item_ids: list[str]) -> None:
+        self.config, self.item_ids = config, item_ids
+        self.folder = Path(config["data_path"])
+        self.records = read_content(self.folder) if read_manifest(self.folder) else {}
+
+    @cached_property
+    def item_file(self) -> AtomicFile:
+        path = self.folder / f"{self.config['dataset']}.item"
+        if not path.is_file():
+            raise InputError(f"text_fields and image_field name columns of {path}, which does not exist.")
+        return AtomicFile.read(path, self.config)
+
+    def field(self, name: str) -> list[str]:
+        """One text field of a converted folder, or else one column of the atomic item file."""
+        stored = next((record["text"] for record in self.records.values()), {})
+        if name in stored:
+            return [str(self.records.get(item, {}).get("text", {}).get(name) or "") for item in self.item_ids]
+        file = self.item_file
+        if name not in file.types:
+            known = [*stored, *file.types]
+            raise InputError(
+                f"The items have no field '{name}'. {nearest(name, known, 'They have: ' + ', '.join(known))}"
+            )
+        key = file.column(self.config["ITEM_ID_FIELD"])
+        cells = file.cells.drop_duplicates(key).set_index(key, drop=False)[name]
+        return cells.reindex(self.item_ids, fill_value="").tolist()
+
+    def texts(self) -> Texts:
+        fields = map(self.field, _as_list(self.config["text_fields"]))
+        return Texts(["", *(" ".join(filter(None, parts)).strip() for parts in zip(*fields, strict=True))])
+
+    def has_images(self) -> bool:
+        named = self.config["image_dir"] or self.config["image_field"]
+        return bool(named) or any(record["image"] for record in self.records.values())
+
+    def images(self) -> Images:
+        folder = self.locate(self.config["image_dir"]) if self.config["image_dir"] else self.folder
+        if self.config["image_field"]:
+            files = images.at_paths(self.field(self.config["image_field"]), [folder])
+        elif self.config["image_dir"]:
+            files = images.named_by_id(folder, self.item_ids)
+        else:
+            paths = (self.records.get(item, {}).get("image") or "" for item in self.item_ids)
+            files = images.at_paths(paths, [folder])
+        return Images([None, *files])
+
+    def vectors(self, name: str) -> ReadyVectors:
+        path = self.locate(name)
+        vectors = (
+            read_vectors(path, self.item_ids) if path.suffix.startswith(".np") else self._atomic_vectors(path)
+        )
+        row_of_item = pd.Index(vectors.item_ids).get_indexer(self.item_ids)
+        found = np.flatnonzero(row_of_item >= 0)
+        rows = np.zeros((len(self.item_ids) + 1, vectors.rows.shape[1]), np.float32)
+        rows[found + 1] = vectors.rows[row_of_item[found]]
+        return ReadyVectors(rows)
+
+    def _atomic_vectors(self, path: Path) -> Vectors:
+        """RecBole's own form: a token column of item ids and a float_seq column."""
+        file = AtomicFile.read(path, self.config)
+        column_of = {kind: name for name, kind in reversed(file.types.items())}
+        if not {"token", "float_seq"} <= set(column_of):
+            raise InputError(
+                f"{path} needs a token column of item ids and a float_seq column. Or use a .npy file."
+            )
+        rows = file.values(column_of["float_seq"])
+        width = rows.map(len).mode().iloc[0]
+        file.refuse(
+            rows.map(len) != width, column_of["float_seq"], f"does not have {width} numbers like the others"
+        )
+        return Vectors(file.cells[column_of["token"]].tolist(), np.stack(rows.tolist())).check(path)
+
+    def locate(self, name: str) -> Path:
+        for path in (self.folder / name, Path(name).expanduser()):
+            if path.exists():
+                return path
+        raise InputError(f"There is no '{name}' in {self.folder} or in the working folder. Check the path.")

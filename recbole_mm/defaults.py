@@ -1,0 +1,82 @@
+"""Our layers of default settings. They lie above RecBole's and below all that the user sets."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from dataset_converters.demo import generate_demo
+from dataset_converters.files import read_yaml
+from dataset_converters.folder import PARTS, read_manifest
+from recbole_mm.registry import PROPERTIES
+
+DEMO = "demo"
+_DEMO_EDITION = 1  # raise when the generator changes, or cached copies go stale
+
+
+def cache_folder(setting: str | None) -> Path:
+    chosen = setting or os.environ.get("RECBOLE_MM_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("recbole-mm")
+
+
+def dataset_folder(name: str, data_path: str, cache_dir: str | None, stock_examples: Path) -> Path:
+    """The user's folder of this name, or else the one that we or RecBole bring."""
+    folder = Path(data_path, name).expanduser().absolute()
+    if folder.exists():
+        return folder
+    if name == DEMO:
+        folder = cache_folder(cache_dir) / "datasets" / f"edition-{_DEMO_EDITION}" / DEMO
+        if not folder.exists():
+            generate_demo(folder)
+    elif (stock_examples / name).is_dir():
+        folder = stock_examples / name
+    return folder
+
+
+def is_synthetic(folder: Path) -> bool:
+    return str((read_manifest(folder) or {}).get("source")).startswith("synthetic:")
+
+
+def data_defaults() -> dict[str, Any]:
+    return read_yaml(PROPERTIES / "data.yaml")
+
+
+def folder_defaults(folder: Path) -> dict[str, Any]:
+    """What a converted folder says about itself."""
+    manifest = read_manifest(folder)
+    if manifest is None:
+        return {}
+    return {
+        "benchmark_filename": list(PARTS) if manifest["fixed_split"] else None,
+        # Every model loads the item list, so all rank the same catalogue.
+        "load_col": {"inter": manifest["interaction_fields"], "item": ["item_id"]},
+        "filter_inter_by_user_or_item": False,
+        "text_fields": manifest["text_fields"],
+        "vector_files": {name: f"vectors/{name}.npy" for name in manifest["vectors"]},
+    }
+
+
+def model_defaults(model: type, folder: Path) -> dict[str, Any]:
+    """Lowest first: all models, this model and those it extends, this dataset, this model on this dataset."""
+    values = read_yaml(PROPERTIES / "overall.yaml")
+    if model.type.name == "CONTEXT":  # type: ignore[attr-defined]
+        values |= read_yaml(PROPERTIES / "context.yaml")
+    lineage = model.__mro__[::-1]
+    for ancestor in lineage:
+        if ancestor.__module__.startswith("recbole_mm."):
+            values |= _optional(PROPERTIES / "model" / f"{ancestor.__name__}.yaml")
+        values |= copy.deepcopy(vars(ancestor).get("defaults", {}))
+    # The demo's toy-sized settings must not reach a user's own data of that name.
+    if folder.name != DEMO or is_synthetic(folder):
+        on_dataset = _optional(PROPERTIES / "dataset" / f"{folder.name}.yaml")
+        by_model = on_dataset.pop("models", {})
+        values |= on_dataset
+        for ancestor in lineage:
+            values |= by_model.get(ancestor.__name__, {})
+    return values
+
+
+def _optional(path: Path) -> dict[str, Any]:
+    return read_yaml(path) if path.is_file() else {}

@@ -1,0 +1,1 @@
+"""Turns item content into vectors or token states, cached by content."""

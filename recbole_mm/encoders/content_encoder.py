@@ -1,0 +1,45 @@
+"""The trainable encoder of UGT: an embedder a modality, the multi-way transformer, and a head a modality."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dataset_converters.errors import InputError
+from recbole_mm.blocks.multiway import Architecture, MultiwayTransformer
+from recbole_mm.encoders.embedders import Embedder
+
+_ACTIVATIONS_A_CHUNK = 3_000_000  # token numbers times layers; autograd keeps some twenty times as many
+
+
+class ContentEncoder(nn.Module):
+    """Maps item numbers to items x modalities x `size`, each vector of unit length."""
+
+    def __init__(self, embedders: dict[str, Embedder], shape: Architecture, size: int) -> None:
+        super().__init__()
+        self.modalities = list(embedders)
+        self.vocabulary: list[str] = []  # only where it was made from the catalogue
+        self.present = torch.stack([embedder.present for embedder in embedders.values()], dim=1)
+        self.activations = max(shape.layers, 1) * sum(embedder.activations for embedder in embedders.values())
+        self.embedders = nn.ModuleList(embedders.values())
+        self.transformer = MultiwayTransformer(shape, len(embedders))
+        self.heads = nn.ModuleList(nn.Linear(shape.width, size, bias=False) for _ in embedders)
+
+    def forward(self, items: Tensor) -> Tensor:
+        vectors = [
+            head(self.transformer(embedder(items), modality))
+            for modality, (embedder, head) in enumerate(zip(self.embedders, self.heads, strict=True))
+        ]
+        return functional.normalize(torch.stack(vectors, dim=1), dim=-1, eps=1e-6)
+
+    def chunk_size(self, device: torch.device) -> int:
+        return max(_ACTIVATIONS_A_CHUNK * (64 if device.type == "cuda" else 1) // self.activations, 1)
+
+    def get_extra_state(self) -> dict[str, list[str]]:
+        return {"modalities": self.modalities, "vocabulary": self.vocabulary}
+
+    def set_extra_state(self, state: dict[str, list[str]]) -> None:
+        for name, stored in state.items():
+            if stored != getattr(self, name):
+                raise InputError(
+                    f"The item content has changed since training (its {name}). Restore it, or train again."
+                )

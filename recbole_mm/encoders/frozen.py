@@ -1,0 +1,185 @@
+"""What frozen encoders make of a modality: token states, one vector an item, or plain pixels."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from dataset_converters.errors import InputError
+from recbole_mm.data.content import Content, Images, ReadyVectors, Texts
+from recbole_mm.defaults import cache_folder
+from recbole_mm.encoders import hub
+from recbole_mm.encoders.cache import Cache
+from recbole_mm.encoders.pipeline import Encoder, encode_all
+from recbole_mm.encoders.towers import ImageTower, TextTower, Tower
+from recbole_mm.options import Options, choice
+
+logger = logging.getLogger(__name__)
+
+BUILT_IN = {"image": "pixels", "text": "words"}
+_THUMBNAIL_SIDE = 8
+_HASHED_WORDS = 512
+_RECIPE = 1  # raise when decoding or pooling changes, or cached outputs go stale
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A row for each of RecBole's item numbers. Rows that are not `present` hold the mean of the others."""
+
+    values: Tensor
+    present: Tensor
+
+
+def features(name: str, content: Content, config: Options) -> Encoded:
+    """One vector an item: an encoder's summary at unit length, or a ready-made vector as it is."""
+    states = token_states(name, content, config)
+    summary = states.values[:, 0].float()
+    return Encoded(
+        summary if isinstance(content, ReadyVectors) else functional.normalize(summary), states.present
+    )
+
+
+def token_states(name: str, content: Content, config: Options) -> Encoded:
+    """Items x tokens x width; token 0 sums the item up."""
+    if isinstance(content, ReadyVectors):
+        rows = torch.tensor(content.rows)
+        return _filled(name, content, rows[:, None], rows.ne(0).any(1))
+    if not has_tower(name, content, config):
+        return _thumbnails(content, config) if isinstance(content, Images) else _hashed_words(content)
+    folder = hub.model_folder(str(config[f"{name}_encoder"]), f"{name}_encoder")
+    precision = _precision(config)
+    settings = {"model": hub.identity(folder), "precision": str(precision)}
+    settings |= {"tokens": config["max_text_tokens"]} if isinstance(content, Texts) else {}
+
+    def make_encoder() -> Encoder:
+        # Loading draws random numbers, and a run must not depend on what the cache held.
+        with torch.random.fork_rng(devices=[]):
+            return _FrozenTower(load_tower(name, config), config["device"], precision)
+
+    return _encoded(name, content, make_encoder, settings, config)
+
+
+def has_tower(name: str, content: Content, config: Options) -> bool:
+    return not isinstance(content, ReadyVectors) and config[f"{name}_encoder"] != BUILT_IN[name]
+
+
+def load_tower(name: str, config: Options) -> Tower:
+    folder = hub.model_folder(str(config[f"{name}_encoder"]), f"{name}_encoder")
+    return ImageTower(folder) if name == "image" else TextTower(folder, config["max_text_tokens"])
+
+
+def pixels(content: Images, side: int, config: Options) -> Encoded:
+    """Items x 3 x side x side, as bytes."""
+    return _encoded("image", content, lambda: _Resizer(side), {"side": side}, config)
+
+
+def texts_present(content: Texts) -> Tensor:
+    present = torch.tensor([bool(text) for text in content.entries])
+    _report("text", content, present)
+    return present
+
+
+def _thumbnails(content: Images, config: Options) -> Encoded:
+    small = pixels(content, _THUMBNAIL_SIDE, config)
+    return Encoded(
+        1 - small.values.flatten(1)[:, None] / 255, small.present
+    )  # a white ground counts as nothing
+
+
+def _hashed_words(content: Texts) -> Encoded:
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    counts = HashingVectorizer(n_features=_HASHED_WORDS, dtype=np.float32).transform(content.entries)
+    present = torch.tensor([bool(text) for text in content.entries])
+    return _filled("text", content, torch.from_numpy(counts.toarray())[:, None], present)
+
+
+def _encoded(
+    name: str,
+    content: Texts | Images,
+    make_encoder: Callable[[], Encoder],
+    settings: dict[str, Any],
+    config: Options,
+) -> Encoded:
+    cache = Cache(cache_folder(config["cache_dir"]), {**settings, "modality": name, "recipe": _RECIPE})
+    outputs = encode_all(
+        content, make_encoder, cache, f"Encoding {name}" if config["show_progress"] else None
+    )
+    blank = np.zeros_like(next(iter(outputs.values()), 0))
+    items = range(len(content.entries))
+    values = torch.from_numpy(np.stack([outputs.get(item, blank) for item in items]))
+    return _filled(name, content, values, torch.tensor([item in outputs for item in items]))
+
+
+def _filled(name: str, content: Content, values: Tensor, present: Tensor) -> Encoded:
+    _report(name, content, present)
+    # Absent rows are zero, and summing in blocks avoids a float copy of the whole table.
+    total = torch.stack([block.sum(0, dtype=torch.float32) for block in values.split(1024)]).sum(0)
+    values[~present] = (total / present.sum()).to(values.dtype)
+    return Encoded(values, present)
+
+
+def _report(name: str, content: Content, present: Tensor) -> None:
+    n_items, n_present = len(present) - 1, int(present.sum())
+    entries = content.entries if isinstance(content, Images) else []
+    unreadable = [
+        path for path, readable in zip(entries, present.tolist(), strict=False) if path and not readable
+    ]
+    gaps = f"{n_items - n_present - len(unreadable)} missing"
+    if unreadable:
+        gaps += f", {len(unreadable)} unreadable (such as {unreadable[0]})"
+    if not n_present:
+        raise InputError(
+            f"No item has {name} content: {gaps}. Check its ids and paths, or leave it out with --modalities."
+        )
+    if n_present < n_items:
+        logger.warning(
+            "%s: %d of %d items; %s, filled with the mean of the others.", name, n_present, n_items, gaps
+        )
+    else:
+        logger.info("%s: all %d items.", name, n_items)
+
+
+def _precision(config: Options) -> torch.dtype:
+    name = choice(config, "encoder_precision", ("auto", "float32", "bfloat16"))
+    if name != "auto":
+        return getattr(torch, name)
+    if config["device"].type == "cuda":
+        native = torch.cuda.get_device_capability(config["device"])[0] >= 8
+    else:
+        native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return torch.bfloat16 if native else torch.float32
+
+
+class _FrozenTower:
+    def __init__(self, tower: Tower, device: torch.device, precision: torch.dtype) -> None:
+        self.tower, self.device, self.precision = tower.to(device), device, precision
+        self.prepare = tower.prepare
+        self.batch_size = (8 if isinstance(tower, ImageTower) else 64) * (8 if device.type == "cuda" else 1)
+
+    @torch.inference_mode()
+    def encode(self, prepared: dict[str, Tensor]) -> np.ndarray:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
+            states = self.tower(**{name: tensor.to(self.device) for name, tensor in prepared.items()})
+        limit = torch.finfo(torch.float16).max
+        return states.float().clamp(-limit, limit).half().cpu().numpy()
+
+
+@dataclass
+class _Resizer:
+    side: int
+    batch_size: int = 32
+
+    def prepare(self, contents: list[Image.Image]) -> np.ndarray:
+        return np.stack(
+            [np.asarray(image.resize((self.side, self.side), Image.Resampling.BICUBIC)) for image in contents]
+        )
+
+    def encode(self, prepared: np.ndarray) -> np.ndarray:
+        return prepared.transpose(0, 3, 1, 2)

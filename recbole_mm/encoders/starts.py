@@ -1,0 +1,110 @@
+"""The three starts of the multi-way transformer, and the frozen features that replace it in the ablation."""
+
+from pathlib import Path
+
+import torch
+
+from dataset_converters.errors import InputError
+from recbole_mm.blocks.multiway import Architecture
+from recbole_mm.data.content import Content, Images, Texts
+from recbole_mm.encoders import frozen
+from recbole_mm.encoders.content_encoder import ContentEncoder
+from recbole_mm.encoders.embedders import Embedder, PatchEmbedder, StateEmbedder, TowerEmbedder, WordEmbedder
+from recbole_mm.encoders.pretrained import load_pretrained
+from recbole_mm.encoders.word_pieces import own_pieces
+from recbole_mm.options import Options, choice
+
+DEFAULT_TOWER = "facebook/dinov2-small"
+DEFAULT_CNN = "microsoft/resnet-50"
+_NEAR_IDENTITY = 0.1
+_ALIGNED_ITEMS = 4096
+
+
+def build_encoder(content: dict[str, Content], config: Options, size: int) -> ContentEncoder:
+    start = choice(config, "start", ("towers", "scratch", "checkpoint"))
+    config["image_encoder"] = config["image_encoder"] or (
+        DEFAULT_TOWER if config["use_transformer"] else DEFAULT_CNN
+    )
+    if not config["use_transformer"]:
+        return _from_features(content, config, size)
+    if start == "checkpoint":
+        if not config["pretrained_file"]:
+            raise InputError("start=checkpoint needs --pretrained_file=PATH, a VLMo or BEiT-3 checkpoint.")
+        return load_pretrained(Path(config["pretrained_file"]), content, config, size)
+    if config["transformer_size"] % config["n_heads"]:
+        raise InputError(
+            f"transformer_size {config['transformer_size']} must be a multiple of n_heads {config['n_heads']}."
+        )
+    return _from_towers(content, config, size) if start == "towers" else _from_scratch(content, config, size)
+
+
+def _from_features(content: dict[str, Content], config: Options, size: int) -> ContentEncoder:
+    embedders: dict[str, Embedder] = {}
+    for name, modality in content.items():
+        features = frozen.features(name, modality, config)
+        embedders[name] = StateEmbedder(frozen.Encoded(features.values[:, None], features.present), size)
+    return _aligned(ContentEncoder(embedders, Architecture(size, layers=0, heads=1, final_norm=False), size))
+
+
+def _from_towers(content: dict[str, Content], config: Options, size: int) -> ContentEncoder:
+    width = config["transformer_size"]
+    embedders: dict[str, Embedder] = {}
+    for name, modality in content.items():
+        states = frozen.token_states(name, modality, config)
+        if (
+            config["trainable_tower_layers"]
+            and isinstance(modality, Images | Texts)
+            and frozen.has_tower(name, modality, config)
+        ):
+            tower = frozen.load_tower(name, config)
+            tower.unfreeze(config["trainable_tower_layers"])
+            embedders[name] = TowerEmbedder(states, width, tower, modality)
+        else:
+            embedders[name] = StateEmbedder(states, width)
+    shape = Architecture(
+        width, config["transformer_layers"], config["n_heads"], _NEAR_IDENTITY, final_norm=False
+    )
+    return _aligned(ContentEncoder(embedders, shape, size))
+
+
+@torch.no_grad()
+def _aligned(encoder: ContentEncoder) -> ContentEncoder:
+    """Start each head as the leading components, turned to agree best with the first modality's.
+
+    A rotation keeps the similarities within a modality, so step 0 is as good as the frozen features.
+    """
+    for head in encoder.heads:
+        torch.nn.init.eye_(head.weight)
+    complete = encoder.present.all(1).nonzero().squeeze(1)[:_ALIGNED_ITEMS]
+    if len(complete) and len(encoder.heads) > 1:
+        cached = [embedder.embed(embedder.states[complete].float())[:, 0] for embedder in encoder.embedders]
+        first, *others = (head(states) for head, states in zip(encoder.heads, cached, strict=True))
+        for head, vectors in zip(encoder.heads[1:], others, strict=True):
+            left, _, right = torch.linalg.svd(first.T @ vectors)
+            head.weight.copy_(left @ right @ head.weight)
+    return encoder
+
+
+def _from_scratch(content: dict[str, Content], config: Options, size: int) -> ContentEncoder:
+    width, side, patch = config["transformer_size"], config["image_size"], config["patch_size"]
+    if side % patch:
+        raise InputError(f"image_size {side} must be a multiple of patch_size {patch}.")
+    if not config["transformer_layers"]:
+        raise InputError("start=scratch needs transformer_layers of at least 1.")
+    embedders: dict[str, Embedder] = {}
+    vocabulary: list[str] = []
+    for name, modality in content.items():
+        if isinstance(modality, Images):
+            embedders[name] = PatchEmbedder(frozen.pixels(modality, side, config), patch, width)
+        elif isinstance(modality, Texts):
+            pieces, vocabulary = own_pieces(
+                modality.entries, config["vocabulary_size"], config["max_text_tokens"]
+            )
+            embedders[name] = WordEmbedder(pieces, frozen.texts_present(modality), len(vocabulary), width)
+        else:
+            embedders[name] = StateEmbedder(frozen.token_states(name, modality, config), width)
+    encoder = ContentEncoder(
+        embedders, Architecture(width, config["transformer_layers"], config["n_heads"]), size
+    )
+    encoder.vocabulary = vocabulary
+    return encoder

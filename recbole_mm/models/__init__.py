@@ -1,0 +1,1 @@
+"""A file a model. Each is built from blocks, and gives user and item vectors."""

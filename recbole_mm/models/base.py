@@ -1,0 +1,117 @@
+"""What every model shares: RecBole's three methods, made from a model's vectors and loss."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from recbole.data.interaction import Interaction
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import InputType
+from torch import Tensor, nn
+
+from dataset_converters.errors import InputError
+from recbole_mm.blocks.losses import dot
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.encoders import frozen
+from recbole_mm.options import Options
+
+
+class Batch(NamedTuple):
+    """Users, an item that each one has, and an item that each one has not."""
+
+    users: Tensor
+    positives: Tensor
+    negatives: Tensor
+
+
+class MultiModalRecommender(GeneralRecommender):
+    """Subclasses give `vectors` and `loss`. Row 0 of users and of items is RecBole's padding."""
+
+    multi_modal = True
+    input_type = InputType.PAIRWISE
+    defaults: ClassVar[dict[str, Any]] = {}  # the options of a model that has no file in properties/model
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        self.fingerprint = dataset.fingerprint()
+        self._kept: tuple[Tensor, Tensor] | None = None
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        """All user vectors and all item vectors. A score is their dot product."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def start_epoch(self) -> None:
+        """Called by our trainer before each epoch."""
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """The optimiser's groups; override to give some parameters their own `lr`."""
+        return [{"params": list(self.parameters())}]
+
+    @staticmethod
+    def frozen_features(config: Options, dataset: MultiModalDataset) -> dict[str, Tensor]:
+        """One vector an item for each modality, from the frozen encoders or from the dataset's files."""
+        return {
+            name: frozen.features(name, content, config).values for name, content in dataset.content.items()
+        }
+
+    def node_table(self, width: int) -> nn.Parameter:
+        """User rows above item rows, each part started as a Xavier-uniform table of its own."""
+        parts = [nn.init.xavier_uniform_(torch.empty(rows, width)) for rows in (self.n_users, self.n_items)]
+        return nn.Parameter(torch.cat(parts))
+
+    def split(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        users, items = nodes.split([self.n_users, self.n_items])
+        return users, items
+
+    def batch_rows(self, nodes: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The batch's three sets of rows from a table of users above items."""
+        # One look-up has one dense gradient; and unlike `nodes[index]` it adds up in a fixed order.
+        index = torch.cat([batch.users, batch.positives + self.n_users, batch.negatives + self.n_users])
+        users, positives, negatives = nodes.index_select(0, index).chunk(3)
+        return users, positives, negatives
+
+    def calculate_loss(self, interaction: Interaction) -> Tensor:
+        self._kept = None
+        return self.loss(
+            Batch(interaction[self.USER_ID], interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID])
+        )
+
+    def predict(self, interaction: Interaction) -> Tensor:
+        users, items = self.final_vectors()
+        return dot(users[interaction[self.USER_ID]], items[interaction[self.ITEM_ID]])
+
+    def full_sort_predict(self, interaction: Interaction) -> Tensor:
+        users, items = self.final_vectors()
+        return (users[interaction[self.USER_ID]] @ items.T).view(-1)
+
+    @torch.no_grad()
+    def final_vectors(self) -> tuple[Tensor, Tensor]:
+        """`vectors` in evaluation mode, computed once until training goes on or weights are loaded."""
+        if self._kept is None:
+            was_training = self.training
+            super().train(False)
+            self._kept = self.vectors()
+            super().train(was_training)
+        return self._kept
+
+    def train(self, mode: bool = True) -> "MultiModalRecommender":
+        if mode:
+            self._kept = None
+        return super().train(mode)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> "MultiModalRecommender":
+        self._kept = None  # it would stay behind on the old device
+        return super()._apply(*args, **kwargs)
+
+    def get_extra_state(self) -> str:
+        return self.fingerprint
+
+    def set_extra_state(self, state: str) -> None:
+        self._kept = None
+        if state != self.fingerprint:
+            raise InputError(
+                "These weights were trained on other ids or another split: the dataset's files have changed. "
+                "Restore them, or train again."
+            )

@@ -1,0 +1,114 @@
+"""UGT: "A Unified Graph Transformer for Overcoming Isolations in Multi-modal Recommendation", Yi and Ounis, 2024.
+
+h_m = multi-way transformer of modality m                                  (1)
+c   = [a h_v | (1 - a) h_t] for an item; the mean over its items for a user (4)
+X_l = A X_(l-1),  C_l = A C_(l-1),  Z_l = (1 + eps) C_(l-1) + C_l + X_l    (2, 3)
+s(u, i) = <Z_u, Z_i>, with Z the mean of Z_0 = X_0 + C_0, Z_1 ... Z_L
+loss = BPR + lambda_c ITC + lambda |X_0|^2                                 (5, 6)
+"""
+
+import math
+from itertools import combinations
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dataset_converters.errors import InputError
+from recbole_mm.blocks import graphs, losses
+from recbole_mm.blocks.item_table import ItemTable
+from recbole_mm.blocks.sparse import SparseMatrix
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.encoders.starts import build_encoder
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options, choice
+
+
+class UGT(MultiModalRecommender):
+    """A multi-way transformer over raw images and text, trained end to end through a unified GNN."""
+
+    present: Tensor
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        self.config = config
+        width, n_modalities = config["embedding_size"], len(dataset.content)
+        if width < n_modalities:
+            raise InputError(f"embedding_size must be at least {n_modalities}, the number of modalities.")
+        sliced = choice(config, "encoder_mode", ("sliced", "exact")) == "sliced"
+        pairs = dataset.pairs()
+        self.graph = graphs.adjacency(pairs)
+        self.history_mean = SparseMatrix(graphs.normalised(pairs, "row"))
+        self.ids = self.node_table(width)
+        self.fusion_logits = nn.Parameter(torch.zeros(n_modalities), requires_grad=config["attentive_fusion"])
+        self.log_temperature = nn.Parameter(
+            torch.tensor(max(config["itc_temperature"], losses.MIN_TEMPERATURE)).log()
+        )
+        encoder = build_encoder(dataset.content, config, width // n_modalities)
+        self.register_buffer("present", encoder.present, persistent=False)
+        self.content = ItemTable(
+            encoder,
+            (self.n_items, n_modalities, width // n_modalities),
+            slices=math.ceil(len(dataset) / config["train_batch_size"]) if sliced else 1,
+            chunk_size=config["encoder_batch_size"] or encoder.chunk_size(config["device"]),
+        )
+
+    def fuse(self, modalities: Tensor) -> Tensor:
+        """Equation 4. A missing modality takes the mean of the items that have it."""
+        present = self.present[..., None]
+        mean = (modalities.detach() * present).sum(0) / present.sum(0)
+        weights = self.fusion_logits.softmax(0) * (self.config["content_scale"] * math.sqrt(len(mean)))
+        fused = (torch.where(present, modalities, mean) * weights[:, None]).flatten(1)
+        return functional.pad(fused, (0, self.ids.shape[1] - fused.shape[1]))
+
+    def nodes(self, modalities: Tensor) -> Tensor:
+        """Equations 2 and 3. They are linear, so one pass of L products gives the mean of all layers."""
+        items = self.fuse(modalities)
+        content = torch.cat([self.history_mean @ items, items])
+        if not self.config["unified_gnn"]:
+            # Propagation treats columns apart, so this is a LightGCN for the IDs and one for each modality.
+            return graphs.propagate(
+                self.graph, torch.cat([self.ids, content], dim=1), self.config["n_layers"]
+            )
+        start = self.ids + content
+        with_self = start.add(content, alpha=1 + self.config["epsilon"])
+        return graphs.propagate(self.graph, start, self.config["n_layers"], added=with_self)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.split(self.nodes(self.content()))
+
+    def contrast(self, modalities: Tensor, items: Tensor) -> Tensor:
+        """Equation 5 for each pair of modalities, over the distinct items that have both."""
+        terms = []
+        for first, second in combinations(range(modalities.shape[1]), 2):
+            both = items[self.present[items, first] & self.present[items, second]].unique()
+            if len(both) > 1:
+                rows = modalities.index_select(0, both)
+                terms.append(
+                    losses.two_way_contrast(
+                        rows[:, first],
+                        rows[:, second],
+                        self.log_temperature.exp(),
+                        with_positive=self.config["itc_with_positive"],
+                    )
+                )
+        return torch.stack(terms).mean() if terms else modalities.new_zeros(())
+
+    def loss(self, batch: Batch) -> Tensor:
+        modalities = self.content()
+        loss = losses.bpr(*self.batch_rows(self.nodes(modalities), batch))
+        if self.config["reg_weight"]:
+            loss = loss + self.config["reg_weight"] * losses.squared_norm(*self.batch_rows(self.ids, batch))
+        if self.config["lambda_c"]:
+            loss = loss + self.config["lambda_c"] * self.contrast(modalities, batch.positives)
+        return loss
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        encoder = {name: weight for name, weight in self.content.named_parameters() if weight.requires_grad}
+        towers = [encoder.pop(name) for name in list(encoder) if ".tower." in name]
+        return [
+            {"params": [self.ids, self.fusion_logits, self.log_temperature]},
+            {"params": list(encoder.values()), "lr": self.config["encoder_learning_rate"]},
+            {"params": towers, "lr": self.config["tower_learning_rate"]},
+        ]

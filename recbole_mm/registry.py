@@ -1,0 +1,32 @@
+"""Which models there are. One of ours is a module in `models/` and a file in `properties/model/`."""
+
+import importlib
+from pathlib import Path
+from typing import Any, TypeVar
+
+_PACKAGE = Path(__file__).parent
+# Inside the package once installed; beside it in a checkout.
+PROPERTIES = _PACKAGE / "properties" if (_PACKAGE / "properties").is_dir() else _PACKAGE.parent / "properties"
+
+Model = TypeVar("Model", bound=type)
+_registered: dict[str, type] = {}
+
+
+def register(model: Model) -> Model:
+    """Class decorator: make a subclass of `MultiModalRecommender` known to RecBole by its name."""
+    _registered[model.__name__] = model
+    return model
+
+
+def model_names() -> list[str]:
+    return sorted({path.stem for path in PROPERTIES.glob("model/*.yaml")} | set(_registered), key=str.lower)
+
+
+def model_class(name: str) -> Any:
+    return _registered.get(name) or getattr(
+        importlib.import_module(f"recbole_mm.models.{name.lower()}"), name
+    )
+
+
+def is_multi_modal(model: type) -> bool:
+    return getattr(model, "multi_modal", False)

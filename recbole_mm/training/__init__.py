@@ -1,0 +1,1 @@
+"""RecBole's Trainer on a fast path, and the run folder that it fills."""

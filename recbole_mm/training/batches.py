@@ -1,0 +1,61 @@
+"""An epoch's batches and negatives, drawn all at once."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from scipy import sparse
+
+from dataset_converters.errors import InputError
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.options import Options
+
+
+def has_plain_negatives(config: Options) -> bool:
+    """Other ways to sample are left to RecBole's own loader."""
+    sampling = config["train_neg_sample_args"]
+    return sampling["distribution"] == "uniform" and not sampling["dynamic"] and not config["repeatable"]
+
+
+def contains(pairs: sparse.csr_matrix, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    return np.asarray(pairs[users, items]).ravel() != 0
+
+
+class Batches:
+    """Training pairs, each with a negative that occurs in training but not for this user."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        self.dataset = self._dataset = dataset  # RecBole reads a loader's data under both names
+        self.config, self.pairs = config, dataset.pairs()
+        self.fields = (dataset.uid_field, dataset.iid_field, config["NEG_PREFIX"] + dataset.iid_field)
+        repeats = config["train_neg_sample_args"]["sample_num"]
+        self.users, self.items = (
+            dataset.inter_feat[field].numpy().repeat(repeats) for field in self.fields[:2]
+        )
+        self.pool = np.unique(self.items)
+        degrees = self.pairs.getnnz(axis=1)
+        if degrees.max() == len(self.pool):
+            raise InputError(
+                f"User '{dataset.user_ids[degrees.argmax() - 1]}' has every item that occurs in training, "
+                "so there is none to rank below them. Add items, or leave that user out."
+            )
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.users) / self.config["train_batch_size"])
+
+    def __iter__(self) -> Iterator[Interaction]:
+        triples = torch.from_numpy(np.stack([self.users, self.items, self.negatives()]))
+        if self.config["shuffle"]:
+            triples = triples[:, torch.randperm(len(self.users))]
+        for batch in triples.to(self.config["device"]).split(self.config["train_batch_size"], dim=1):
+            yield Interaction(dict(zip(self.fields, batch, strict=True)))
+
+    def negatives(self) -> np.ndarray:
+        drawn = np.empty_like(self.items)
+        pending = np.arange(len(drawn))
+        while len(pending):
+            drawn[pending] = self.pool[torch.randint(len(self.pool), (len(pending),)).numpy()]
+            pending = pending[contains(self.pairs, self.users[pending], drawn[pending])]
+        return drawn

@@ -1,0 +1,82 @@
+"""Full-ranking evaluation in blocks of users. It gives RecBole's Evaluator what RecBole's Collector would."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.evaluator import Evaluator
+from recbole.evaluator.base_metric import TopkMetric
+from scipy import sparse
+from torch import Tensor
+
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.options import Options
+from recbole_mm.training.batches import contains
+
+_MIN_BLOCK = 16  # fewer users than this make the product slow
+
+
+class Block(NamedTuple):
+    """In the order of a batch from RecBole's FullSortEvalDataLoader."""
+
+    users: Interaction
+    hidden: tuple[Tensor, Tensor]
+    relevant_rows: Tensor
+    relevant_items: Tensor
+
+
+class Ranking:
+    """The users of one part of the split, with their held-out items and the items to hide from them."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        self.dataset = self._dataset = dataset
+        relevant = dataset.pairs()
+        seen = sum((part.pairs() for part in dataset.hidden_parts), sparse.csr_matrix(relevant.shape))
+        self.users = np.flatnonzero(relevant.getnnz(axis=1))
+        self.relevant = relevant[self.users]
+        hidden = (seen > seen.multiply(relevant))[self.users]  # an item held out again stays a candidate
+        size = max(config["eval_batch_size"] // dataset.item_num, _MIN_BLOCK)
+        self.blocks = [
+            Block(
+                dataset.join(
+                    Interaction({dataset.uid_field: torch.from_numpy(self.users[start : start + size])})
+                ),
+                _coordinates(hidden[start : start + size], config["device"]),
+                *_coordinates(self.relevant[start : start + size], config["device"]),
+            )
+            for start in range(0, len(self.users), size)
+        ]
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    def __iter__(self) -> Iterator[Block]:
+        return iter(self.blocks)
+
+    def hits(self, top_items: Tensor) -> Tensor:
+        """RecBole's `rec.topk`: whether each rank is a hit, then the user's number of held-out items."""
+        rows = np.arange(len(self.users)).repeat(top_items.shape[1])
+        hits = contains(self.relevant, rows, top_items.numpy().ravel()).reshape(top_items.shape)
+        return torch.from_numpy(np.column_stack([hits, self.relevant.getnnz(axis=1)]))
+
+    def per_user(self, top_items: Tensor, evaluator: Evaluator) -> dict[str, Any]:
+        """Each user's id, list and metrics. The means of the metrics are the reported figures."""
+        hits = self.hits(top_items).numpy()
+        given = (hits[:, :-1].astype(bool), hits[:, -1])
+        table = {
+            "user_id": np.array(self.dataset.user_ids)[self.users - 1],
+            "top_items": top_items.int().numpy() - 1,
+        }
+        for name, metric in evaluator.metric_class.items():
+            if isinstance(metric, TopkMetric):
+                values = metric.metric_info(*given[: len(inspect.signature(metric.metric_info).parameters)])
+                table |= {f"{name}@{k}": values[:, k - 1] for k in metric.topk}
+        return table
+
+
+def _coordinates(matrix: sparse.csr_matrix, device: torch.device) -> tuple[Tensor, Tensor]:
+    rows, columns = (torch.tensor(axis, dtype=torch.long, device=device) for axis in matrix.nonzero())
+    return rows, columns

@@ -1,0 +1,156 @@
+"""One run, from settings to `result.json`."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from recbole.data import data_preparation
+from recbole.utils import get_trainer, init_seed
+
+from dataset_converters.errors import InputError
+from dataset_converters.files import write_yaml
+from recbole_mm import __version__
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.defaults import is_synthetic
+from recbole_mm.plugin.registration import tensorboard_in
+from recbole_mm.registry import is_multi_modal
+from recbole_mm.settings import Settings
+from recbole_mm.training.batches import Batches, has_plain_negatives
+from recbole_mm.training.ranking import Ranking
+from recbole_mm.training.run_folder import Result, RunFolder
+from recbole_mm.training.trainer import MultiModalTrainer
+
+logger = logging.getLogger(__name__)
+
+# What may change on resuming: when to stop, and where things are.
+_MAY_CHANGE = (
+    "epochs",
+    "stopping_step",
+    "data_path",
+    "cache_dir",
+    "use_gpu",
+    "gpu_id",
+    "show_progress",
+    "state",
+)
+
+
+def train(
+    model: str | None = None,
+    dataset: Path | str | None = None,
+    *,
+    config_files: Sequence[Path | str] = (),
+    output_dir: Path | str | None = None,
+    **options: Any,
+) -> Result:
+    """Train `model` (UGT) on `dataset` (demo), choose the best epoch on validation, and test it."""
+    config = Settings(model, dataset, config_files, options)
+    folder = RunFolder.new(output_dir, config["model"], config["dataset"])
+    made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
+    try:
+        return _run(config, folder)
+    except (InputError, OSError):
+        # A run that was refused before it saved anything must not stand in the way of the next try.
+        if folder.path.is_dir() and not folder.best.exists() and not folder.last.exists():
+            for file in (folder.settings, folder.log, folder.ids):
+                file.unlink(missing_ok=True)
+            shutil.rmtree(folder.tensorboard, ignore_errors=True)
+            with suppress(OSError):
+                for path in made:
+                    path.rmdir()
+        raise
+
+
+def resume(run: Path | str, *, config_files: Sequence[Path | str] = (), **options: Any) -> Result:
+    """Go on from the last finished epoch. On a CPU the result is that of a run which never stopped."""
+    folder = RunFolder.existing(run)
+    stored = Settings(config_files=[folder.settings]).resolved()
+    model, dataset = options.pop("model", None), options.pop("dataset", None)
+    config = Settings(model, dataset, [folder.settings, *config_files], options)
+    for name, value in config.resolved().items():
+        if name not in _MAY_CHANGE and value != stored.get(name):
+            raise InputError(
+                f"{run} was started with {name}={stored.get(name)}. Leave it so, or start a new run."
+            )
+    return _run(config, folder)
+
+
+def _run(config: Settings, folder: RunFolder) -> Result:
+    folder.path.mkdir(parents=True, exist_ok=True)
+    with folder.logging(config["state"]):
+        if not folder.settings.exists():
+            write_yaml(folder.settings, config.resolved())
+        init_seed(config["seed"], config["reproducibility"])
+        dataset = MultiModalDataset(config)
+        counts = {
+            "users": dataset.user_num - 1,
+            "items": dataset.item_num - 1,
+            "interactions": dataset.inter_num,
+        }
+        train_data, valid_data, test_data = loaders(config, dataset)
+        synthetic = " (synthetic)" if is_synthetic(Path(config["data_path"])) else ""
+        sizes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        logger.info("%s on %s%s: %s.", config["model"], config["dataset"], synthetic, sizes)
+
+        init_seed(config["seed"], config["reproducibility"])
+        model = config.model_class(config, train_data._dataset).to(config["device"])
+        trainer = _trainer(config, model, folder)
+        ids = dataset.user_ids, dataset.item_ids
+        if folder.last.exists():
+            folder.check_ids(*ids)
+            trainer.resume_checkpoint(folder.last)
+        folder.result.unlink(missing_ok=True)  # it would describe other weights until this run ends
+        write_yaml(folder.settings, config.resolved())
+        folder.write_ids(*ids)
+        try:
+            _, valid = trainer.fit(train_data, valid_data, show_progress=config["show_progress"])
+        finally:
+            trainer.tensorboard.close()
+        valid = valid or trainer.evaluate(valid_data)
+        test = trainer.evaluate(test_data)
+        if isinstance(test_data, Ranking):
+            folder.write_per_user(test_data.per_user(trainer.top_items, trainer.evaluator))
+        result = Result(
+            folder.path,
+            config["model"],
+            config["dataset"],
+            config["seed"],
+            counts,
+            trainer.best_epoch,
+            valid or {},
+            test or {},
+            trainer.seconds,
+            trainer.history,
+            {"recbole-mm": __version__} | {name: version(name) for name in ("recbole", "torch")},
+        )
+        folder.write_result(result)
+        return result
+
+
+def loaders(config: Settings, dataset: MultiModalDataset) -> tuple[Any, Any, Any]:
+    """Training, validation and test data. RecBole's own loaders, slow to build, are made only where needed."""
+    full = [mode == "full" for mode in config["eval_args"]["mode"].values()]
+    if is_multi_modal(config.model_class) and has_plain_negatives(config) and all(full):
+        train_part, *held_out = dataset.build()
+        return Batches(config, train_part), *(Ranking(config, part) for part in held_out)  # type: ignore[return-value]
+    train_data, valid_data, test_data = data_preparation(config, dataset)
+    return (
+        train_data,
+        Ranking(config, valid_data._dataset) if full[0] else valid_data,
+        Ranking(config, test_data._dataset) if full[1] else test_data,
+    )
+
+
+def _trainer(config: Settings, model: Any, folder: RunFolder) -> MultiModalTrainer:
+    own = get_trainer(config["MODEL_TYPE"], config["model"])
+    # A stock model's own trainer stays in charge, and reaches ours where it would reach RecBole's.
+    bases = (MultiModalTrainer,) if issubclass(MultiModalTrainer, own) else (own, MultiModalTrainer)
+    config["checkpoint_dir"] = str(folder.path)
+    with tensorboard_in(folder.tensorboard):
+        trainer = type(own.__name__, tuple(dict.fromkeys(bases)), {})(config, model)
+    trainer.saved_model_file, trainer.resume_file = str(folder.best), folder.last
+    return trainer

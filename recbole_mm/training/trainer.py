@@ -1,0 +1,252 @@
+"""RecBole's Trainer with vectorised batches, blocked ranking, safe checkpoints and exact resuming."""
+
+import functools
+import logging
+import math
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data.dataloader import FullSortEvalDataLoader
+from recbole.trainer import Trainer
+from tqdm import tqdm
+
+from dataset_converters.errors import InputError
+from recbole_mm.blocks.top_k import top_k
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.registry import is_multi_modal
+from recbole_mm.training import checkpoint, random_state
+from recbole_mm.training.batches import Batches, has_plain_negatives
+from recbole_mm.training.ranking import Ranking
+
+Metrics = dict[str, float]
+_PROGRESS = (
+    "start_epoch",
+    "cur_step",
+    "best_epoch",
+    "best_valid_score",
+    "best_valid_result",
+    "seconds",
+    "history",
+)
+
+
+class MultiModalTrainer(Trainer):
+    """Trains our models. Stock models keep RecBole's own steps, and gain the rest."""
+
+    best_valid_score: float
+    best_valid_result: Metrics | None
+    start_epoch: int
+    cur_step: int
+    saved_model_file: str
+    item_tensor: Any
+
+    def __init__(self, config: Any, model: Any) -> None:
+        if not config["single_spec"]:
+            raise InputError("recbole-mm trains in one process. Leave out nproc and world_size.")
+        self.fast = is_multi_modal(type(model))
+        super().__init__(config, model)
+        self.logger = logging.getLogger(__name__)
+        # RecBole's names resolve to one second, so quick trials would overwrite each other.
+        self.saved_model_file = self.saved_model_file.removesuffix(".pth") + f"-{secrets.token_hex(3)}.pth"
+        self.resume_file: Path | None = None  # if set, written after every epoch
+        self.best_epoch = 0
+        self.history: list[dict[str, float]] = []
+        self.seconds: dict[str, list[float]] = {"epochs": [], "evaluations": []}
+        self.top_items = torch.empty(0)  # of the latest full ranking
+        self._rankings: dict[Any, Ranking] = {}
+        self._random_state: dict[str, Any] | None = None
+        # Wrapped here, so that stock trainers which override these methods are timed too.
+        vars(self).update(
+            _train_epoch=self._timed(self._train_epoch, "epochs"),
+            _valid_epoch=self._timed(self._valid_epoch, "evaluations"),
+        )
+
+    def _timed(self, method: Callable[..., Any], kind: str) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            started = time.perf_counter()
+            result = method(*args, **kwargs)
+            self.seconds[kind].append(round(time.perf_counter() - started, 4))
+            return result
+
+        return timed
+
+    def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
+        if not self.fast:
+            return super()._build_optimizer(**kwargs)
+        optimizer = super()._build_optimizer(**{"params": self.model.parameter_groups()} | kwargs)
+        if isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW) and torch.__version__ >= "2.4":
+            for group in optimizer.param_groups:
+                group["fused"] = True
+        return optimizer
+
+    def fit(
+        self,
+        train_data: Any,
+        valid_data: Any = None,
+        verbose: bool = True,
+        saved: bool = True,
+        show_progress: bool = False,
+        callback_fn: Callable[[int, float], None] | None = None,
+    ) -> tuple[float, Metrics | None]:
+        """Train until `stopping_step` evaluations in a row bring no progress; return the best one."""
+        self.eval_collector.data_collect(train_data)
+        if self.fast and has_plain_negatives(self.config) and not isinstance(train_data, Batches):
+            train_data = Batches(self.config, train_data._dataset)
+        elif self.config["train_neg_sample_args"]["dynamic"]:
+            train_data.get_model(self.model)
+        if self._random_state:
+            random_state.restore(self._random_state, train_data)
+        if saved and not self.epochs:
+            self._save_checkpoint(-1)
+        while self.start_epoch < self.epochs and self.cur_step <= self.stopping_step:
+            epoch = self.start_epoch
+            loss = self._train_epoch(train_data, epoch, show_progress=show_progress and self.fast)
+            self.train_loss_dict[epoch] = float(np.sum(loss or 0))
+            self.history.append({"epoch": epoch + 1, "loss": self.train_loss_dict[epoch] / len(train_data)})
+            self.start_epoch += 1
+            validates = valid_data and self.eval_step > 0
+            improved = (
+                self.start_epoch % self.eval_step == 0 and self._validate(valid_data) if validates else True
+            )
+            if improved:
+                self.best_epoch = epoch + 1
+                if saved:
+                    self._save_checkpoint(epoch)
+            if self.resume_file:
+                checkpoint.save(self._state(epoch) | self._resumable(train_data), self.resume_file)
+            self._report(verbose, improved)
+            if callback_fn and self.valid_metric in self.history[-1]:
+                callback_fn(epoch, self.history[-1][self.valid_metric])
+        self.tensorboard.flush()
+        return self.best_valid_score, self.best_valid_result
+
+    def _validate(self, valid_data: Any) -> bool:
+        score, result = self._valid_epoch(valid_data)
+        self.history[-1] |= result
+        improved = (
+            score > self.best_valid_score if self.valid_metric_bigger else score < self.best_valid_score
+        )
+        self.cur_step = 0 if improved else self.cur_step + 1
+        if improved:
+            self.best_valid_score, self.best_valid_result = score, result
+        return improved
+
+    def _report(self, verbose: bool, improved: bool) -> None:
+        entry = self.history[-1]
+        for name in entry.keys() - {"epoch"}:
+            self.tensorboard.add_scalar(name, entry[name], entry["epoch"])
+        self.wandblogger.log_metrics({**entry, "train_step": entry["epoch"]}, head="train")
+        line = f"epoch {entry['epoch']:>3}  loss {entry['loss']:.4f}  {self.seconds['epochs'][-1]:.2f} s"
+        if self.valid_metric in entry:
+            line += f"  valid {self.valid_metric} {entry[self.valid_metric]:.4f}  {self.seconds['evaluations'][-1]:.2f} s"
+        if verbose:
+            self.logger.info("%s%s", line, "  best" if improved else "")
+
+    def _train_epoch(
+        self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False
+    ) -> Any:
+        if not self.fast:
+            return super()._train_epoch(train_data, epoch_idx, loss_func, show_progress)
+        self.model.train()
+        self.model.start_epoch()
+        total = torch.zeros((), device=self.device)
+        for batch in tqdm(
+            train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress
+        ):
+            self.optimizer.zero_grad()
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.enable_amp):
+                loss = (loss_func or self.model.calculate_loss)(batch.to(self.device))
+            loss.backward()
+            if self.clip_grad_norm:
+                torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
+            self.optimizer.step()
+            total += loss.detach()
+        if not math.isfinite(total):
+            raise InputError(
+                f"The loss became {total.item()} in epoch {epoch_idx + 1}. Lower the learning rate."
+            )
+        return total.item()
+
+    @torch.no_grad()
+    def evaluate(
+        self,
+        eval_data: Any,
+        load_best_model: bool = True,
+        model_file: str | None = None,
+        show_progress: bool = False,
+    ) -> Metrics | None:
+        if not eval_data:
+            return None
+        if load_best_model:
+            self._load_weights(checkpoint.load(model_file or self.saved_model_file, self.device))
+        if isinstance(eval_data, FullSortEvalDataLoader) and isinstance(
+            eval_data._dataset, MultiModalDataset
+        ):
+            if eval_data not in self._rankings:
+                self._rankings[eval_data] = Ranking(self.config, eval_data._dataset)
+            eval_data = self._rankings[eval_data]
+        if isinstance(eval_data, Ranking):
+            result = self._rank(eval_data)
+        else:
+            result = super().evaluate(eval_data, load_best_model=False)
+        return {name: float(value) for name, value in result.items()}
+
+    def _rank(self, ranking: Ranking) -> Metrics:
+        self.model.eval()
+        self.tot_item_num, k = ranking.dataset.item_num, max(self.config["topk"])
+        if k >= self.tot_item_num:
+            raise InputError(
+                f"topk {k} is more than the {self.tot_item_num - 1} items. Lower it, as in --topk=5."
+            )
+        self.item_tensor = ranking.dataset.get_item_feature().to(self.device)
+        collector = self.eval_collector
+        needs_all_scores = collector.register.need("rec.meanrank") or collector.register.need("rec.score")
+        lists = []
+        for block in ranking:
+            users, scores, *relevant = self._full_sort_batch_eval(block)
+            # Stock models such as Pop give many ties, which must fall as they do in RecBole.
+            lists.append(top_k(scores, k) if self.fast else scores.topk(k).indices)
+            if needs_all_scores:
+                collector.eval_batch_collect(scores, users, *relevant)
+        self.top_items = torch.cat(lists).cpu()
+        collector.data_struct.set("rec.items", self.top_items)
+        collector.data_struct.set("rec.topk", ranking.hits(self.top_items))
+        return self.evaluator.evaluate(collector.get_data_struct())
+
+    def _state(self, epoch: int) -> dict[str, Any]:
+        weights = {"state_dict": self.model.state_dict(), "other_parameter": self.model.other_parameter()}
+        return {
+            "config": self.config,
+            "epoch": epoch,
+            **weights,
+            **{name: getattr(self, name) for name in _PROGRESS},
+        }
+
+    def _resumable(self, train_data: Any = None) -> dict[str, Any]:
+        return {"optimizer": self.optimizer.state_dict(), "random": random_state.capture(train_data)}
+
+    def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
+        # Where there is a file to resume from, the best weights need not carry the optimiser too.
+        state = self._state(epoch) | ({} if self.resume_file else self._resumable())
+        checkpoint.save(state, kwargs.get("saved_model_file", self.saved_model_file))
+
+    def resume_checkpoint(self, resume_file: Path | str) -> None:
+        state = checkpoint.load(resume_file, self.device)
+        if not self.resume_file:
+            self.saved_model_file = str(resume_file)
+        self._load_weights(state)
+        if "optimizer" in state:
+            self.optimizer.load_state_dict(state["optimizer"])
+        self._random_state = state.get("random")
+        vars(self).update({name: state[name] for name in _PROGRESS})
+        self.logger.info("Resuming after epoch %d.", self.start_epoch)
+
+    def _load_weights(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["state_dict"])
+        self.model.load_other_parameter(state["other_parameter"])
