@@ -55,9 +55,7 @@ def id_column(table: Table, role: str, usual: Sequence[str], given: str | None) 
     ids = table.cells[column]
     table.refuse(ids == "", column, f"is empty; give the {role}'s id or delete the row")
     unusable = [value for value in ids.unique() if re.search(r"[\t\n]|^\[PAD\]$", value)]
-    table.refuse(
-        ids.isin(unusable), column, "cannot be an id; ids have no tab or line break and are not [PAD]"
-    )
+    table.refuse(ids.isin(unusable), column, "cannot be an id; ids have no tab or line break and are not [PAD]")
     return column
 
 

@@ -20,7 +20,8 @@ COLOURS = {
 MATERIALS = ("wool", "leather", "linen", "silk", "denim", "cotton")
 # Outlines on a square from -1 to 1.
 SHAPES = {
-    "shirt": [(-1, -0.5), (-0.4, -0.9), (0.4, -0.9), (1, -0.5), (0.8, 0), (0.5, -0.2), (0.5, 0.9), (-0.5, 0.9), (-0.5, -0.2), (-0.8, 0)],
+    "shirt": [(-1, -0.5), (-0.4, -0.9), (0.4, -0.9), (1, -0.5), (0.8, 0), (0.5, -0.2),
+              (0.5, 0.9), (-0.5, 0.9), (-0.5, -0.2), (-0.8, 0)],
     "skirt": [(-0.4, -0.7), (0.4, -0.7), (1, 0.8), (-1, 0.8)],
     "boot": [(-0.7, -1), (0.1, -1), (0.1, 0.2), (1, 0.5), (1, 0.9), (-0.7, 0.9)],
     "hat": [(-1, 0.6), (-1, 0.3), (-0.6, 0.3), (-0.5, -0.7), (0.5, -0.7), (0.6, 0.3), (1, 0.3), (1, 0.6)],
@@ -30,14 +31,10 @@ ENDINGS = ("Easy to care for.", "Made to last.", "Fits true to size.", "New this
 PICTURE_SIZE = 64
 
 
-def generate_demo(
-    out: Path | str, *, n_users: int = 800, n_items: int = 600, seed: int = 0
-) -> dict[str, int]:
+def generate_demo(out: Path | str, *, n_users: int = 600, n_items: int = 900, seed: int = 0) -> dict[str, int]:
     """Write the dataset folder `out`, and return its counts."""
     random = np.random.default_rng(seed)
-    colour, material, shape = (
-        random.choice(list(values), n_items) for values in (COLOURS, MATERIALS, SHAPES)
-    )
+    colour, material, shape = (random.choice(list(values), n_items) for values in (COLOURS, MATERIALS, SHAPES))
     item_ids = pd.Index([f"p{number:04}" for number in range(n_items)])
     descriptions = [
         f"{random.choice(OPENINGS)} {kind} in {fabric}. {random.choice(ENDINGS)}"
@@ -49,7 +46,7 @@ def generate_demo(
         favourite = random.integers(n_items)
         matches = [trait == trait[favourite] for trait in (colour, material, shape)]
         weights = appeal * np.exp(3.0 * matches[0] + 3.0 * matches[1] + 0.5 * matches[2])
-        bought = random.choice(item_ids, random.integers(5, 11), replace=False, p=weights / weights.sum())
+        bought = random.choice(item_ids, random.integers(4, 8), replace=False, p=weights / weights.sum())
         purchases += [(f"u{user:04}", item_id) for item_id in bought]
     with tempfile.TemporaryDirectory() as studio:
         pictures = {item_id: Path(studio, f"{item_id}.png") for item_id in item_ids}

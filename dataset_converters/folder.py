@@ -65,9 +65,7 @@ def write_folder(shop: Shop, out: Path) -> dict[str, int]:
                 _write_atomic(rows, draft / f"{out.name}.{part}.inter")
         else:
             _write_atomic(interactions, draft / f"{out.name}.inter")
-        _write_atomic(
-            shop.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item"
-        )
+        _write_atomic(shop.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item")
         if len(shop.users):
             users = shop.users.reindex(interactions["user_id"].unique())
             _write_atomic(users.rename_axis("user_id").reset_index(), draft / f"{out.name}.user")
@@ -95,10 +93,7 @@ def _refuse_to_destroy(out: Path) -> None:
     ours: set[Path] = set()
     if manifest := read_manifest(out):
         names = [MANIFEST, CONTENT, "images", "vectors"]
-        names += [
-            f"{out.name}.{suffix}"
-            for suffix in ("inter", "item", "user", *(f"{part}.inter" for part in PARTS))
-        ]
+        names += [f"{out.name}.{suffix}" for suffix in ("inter", "item", "user", *(f"{part}.inter" for part in PARTS))]
         names += [f"vectors/{name}.{suffix}" for name in manifest["vectors"] for suffix in ("npy", "ids.txt")]
         names += [record["image"] for record in read_content(out).values() if record["image"]]
         ours = {out / name for name in names}

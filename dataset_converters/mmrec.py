@@ -20,9 +20,7 @@ def convert_mmrec(
     source = Path(source)
     found = [source] if source.is_file() else sorted(source.glob("*.inter"))
     if len(found) != 1:
-        raise InputError(
-            f"{source} holds {len(found)} .inter files. Name MMRec's dataset folder, or the file itself."
-        )
+        raise InputError(f"{source} holds {len(found)} .inter files. Name MMRec's dataset folder, or the file itself.")
     folder = found[0].parent
 
     def locate(path: Path | str) -> Path:

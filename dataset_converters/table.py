@@ -64,9 +64,7 @@ def convert_table(
     for name, path in (features or {}).items():
         vectors = shop.vectors[check_modality_name(name)] = read_vectors(Path(path), list(shop.catalogue))
         if not shop.catalogue.isin(vectors.item_ids).any():
-            raise InputError(
-                f"{path} has no vector for any item, such as '{shop.catalogue[0]}'. Check its ids."
-            )
+            raise InputError(f"{path} has no vector for any item, such as '{shop.catalogue[0]}'. Check its ids.")
     return write_folder(shop, Path(out))
 
 
@@ -114,9 +112,7 @@ def _read_listing(
     return table, key
 
 
-def _add_items(
-    shop: Shop, path: Path, text: Sequence[str] | None, photos: Path | None, layout: Layout
-) -> None:
+def _add_items(shop: Shop, path: Path, text: Sequence[str] | None, photos: Path | None, layout: Layout) -> None:
     table, key = _read_listing(path, "item", columns.ITEM, layout.item_column, shop, layout)
     cells = table.cells.set_index(key, drop=False)
     image = table.find(columns.IMAGE, layout.image_column)
@@ -128,9 +124,7 @@ def _add_items(
             table.refuse(table.cells[image] != "", image, cause)
     if text is None:
         usual = filter(None, (table.find([name]) for name in columns.TEXT))
-        long = (
-            name for name in cells if name != image and cells[name].str.len().max() > MAX_CATEGORY_CHARACTERS
-        )
+        long = (name for name in cells if name != image and cells[name].str.len().max() > MAX_CATEGORY_CHARACTERS)
         text = [*usual, *long]
     text_columns = list(dict.fromkeys(map(table.column, text)))
     shop.texts = cells[text_columns].rename(columns=_field_name)
@@ -151,8 +145,6 @@ def _fields(cells: pd.DataFrame, role: str, taken: Sequence[str]) -> pd.DataFram
     for column, values in cells.items():
         name = _field_name(column)
         fields[f"{role}_{name}" if name in taken else name] = (
-            columns.as_numbers(values)
-            if columns.is_numeric(values)
-            else values.str.replace(r"\s+", " ", regex=True)
+            columns.as_numbers(values) if columns.is_numeric(values) else values.str.replace(r"\s+", " ", regex=True)
         )
     return fields

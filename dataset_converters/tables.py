@@ -60,9 +60,7 @@ def read_table(
     try:
         text = path.read_text(encoding=encoding).lstrip("\ufeff")
     except UnicodeError as error:
-        raise InputError(
-            f"{path} is not in {encoding} ({error}). Save it as UTF-8, or give --encoding."
-        ) from None
+        raise InputError(f"{path} is not in {encoding} ({error}). Save it as UTF-8, or give --encoding.") from None
     except LookupError:
         raise InputError(f"There is no encoding '{encoding}'. Try utf-8, utf-16 or cp1252.") from None
     if "\0" in text:
@@ -83,9 +81,7 @@ def read_table(
             row = (row + ("",) * width)[:width]
         lines.append(line)
         rows.append(row)
-    cells = pd.DataFrame(rows, index=lines, columns=header, dtype=object).loc[
-        :, [bool(name) for name in header]
-    ]
+    cells = pd.DataFrame(rows, index=lines, columns=header, dtype=object).loc[:, [bool(name) for name in header]]
     repeated = cells.columns[cells.columns.map(plain_name).duplicated()]
     if len(repeated):
         raise InputError(f"{path}, line {header_line}: two columns are named '{repeated[0]}'. Rename one.")
@@ -113,9 +109,7 @@ def _records(text: str, separator: str, first_line: int, path: Path) -> Iterator
     """Each row that is not empty, with its line."""
     # Tab-separated files are often written without quoting, so a quote that opens a title must not
     # swallow the rows below. That reading is safe when every line has the same number of cells.
-    literal = (
-        separator == "\t" and '"' in text and len({row.count("\t") for row in text.split("\n") if row}) == 1
-    )
+    literal = separator == "\t" and '"' in text and len({row.count("\t") for row in text.split("\n") if row}) == 1
     reader = csv.reader(
         io.StringIO(text),
         delimiter=separator,

@@ -46,16 +46,12 @@ def read_vectors(path: Path, catalogue: Sequence[str]) -> Vectors:
             f"{path} is not an array of numbers ({first_line(error)}). Write it with numpy.save."
         ) from None
     if rows.ndim != 2 or rows.dtype.kind not in "fiub" or not rows.size:
-        raise InputError(
-            f"{path} holds {rows.dtype} of shape {rows.shape}. It needs a row of numbers for each item."
-        )
+        raise InputError(f"{path} holds {rows.dtype} of shape {rows.shape}. It needs a row of numbers for each item.")
     listing = ids_path(path)
     if listing.exists():
         item_ids = [line.strip() for line in listing.read_text(encoding="utf-8-sig").rstrip().split("\n")]
         if len(item_ids) != len(rows):
-            raise InputError(
-                f"{path} has {len(rows)} rows, but {listing} has {len(item_ids)} ids. Give one id a row."
-            )
+            raise InputError(f"{path} has {len(rows)} rows, but {listing} has {len(item_ids)} ids. Give one id a row.")
         return Vectors(item_ids, rows).check(path)
     mend = f"list the item id of each row in {listing}, one a line"
     named = next((item for item in catalogue if not item.isdecimal() or item != str(int(item))), None)

@@ -4,4 +4,4 @@ stopping_step: 20                    # stop after this many evaluations without 
 metrics: [Recall, NDCG, Precision]
 topk: [10, 20]
 valid_metric: Recall@20
-eval_batch_size: 4000000             # scores held at once, not users
+eval_batch_size: 2000000             # scores held at once, not users

@@ -23,9 +23,7 @@ def model_names() -> list[str]:
 
 
 def model_class(name: str) -> Any:
-    return _registered.get(name) or getattr(
-        importlib.import_module(f"recbole_mm.models.{name.lower()}"), name
-    )
+    return _registered.get(name) or getattr(importlib.import_module(f"recbole_mm.models.{name.lower()}"), name)
 
 
 def is_multi_modal(model: type) -> bool:

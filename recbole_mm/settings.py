@@ -119,9 +119,7 @@ class Settings(Config):
                 )
             first = self["metrics"][0]
             name = (
-                first
-                if first.lower() in ("auc", "gauc", "mae", "rmse", "logloss")
-                else f"{first}@{max(self['topk'])}"
+                first if first.lower() in ("auc", "gauc", "mae", "rmse", "logloss") else f"{first}@{max(self['topk'])}"
             )
             self._resolved["valid_metric"] = self["valid_metric"] = name
             self["valid_metric_bigger"] = first.lower() not in smaller_metrics

@@ -13,4 +13,3 @@ models:
     n_heads: 2
     image_size: 32
     patch_size: 8
-    encoder_learning_rate: 0.001

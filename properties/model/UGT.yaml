@@ -6,11 +6,11 @@ reg_weight: 1.0e-4                   # lambda: squared norm of the batch's ID ro
 # Unified GNN
 n_layers: 2
 epsilon: 0.5                         # weight of a node's own content
-content_scale: 0.3                   # length of the fused content vector, against the ID rows
+content_scale: 1.0                   # length of the fused content vector, against the ID rows
 
 # Image-text contrast
 lambda_c: 0.1
-itc_temperature: 0.07                # its start; it is learned
+itc_temperature: 0.2                 # its start; it is learned
 itc_with_positive: true              # false leaves the positive out of the denominator, as the paper prints it
 
 # Multi-way transformer
@@ -18,7 +18,8 @@ start: towers                        # towers, scratch or checkpoint
 transformer_size: 64
 transformer_layers: 2
 n_heads: 4
-encoder_learning_rate: 1.0e-4
+encoder_learning_rate: 0.001
+encoder_pace: 0.005                  # the sliced mode lowers that rate to at most this over the number of slices
 encoder_mode: sliced                 # sliced, or exact: encode the whole catalogue at every step
 encoder_batch_size: ~                # items whose activations are held at once; ~ to suit the encoder
 

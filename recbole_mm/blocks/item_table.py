@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+MIN_SLICE = 32
+
 
 class ItemTable(nn.Module):
     """`encoder(items)` for the whole catalogue, with the memory of one chunk of items.
@@ -19,7 +21,7 @@ class ItemTable(nn.Module):
 
     def __init__(self, encoder: nn.Module, shape: tuple[int, ...], *, slices: int, chunk_size: int) -> None:
         super().__init__()
-        self.encoder, self.slices, self.chunk_size = encoder, min(slices, shape[0]), chunk_size
+        self.encoder, self.slices, self.chunk_size = encoder, max(min(slices, shape[0] // MIN_SLICE), 1), chunk_size
         self.steps = 0
         self.register_buffer("table", torch.zeros(shape))
         self.register_buffer("owed", torch.zeros(shape))
@@ -29,10 +31,17 @@ class ItemTable(nn.Module):
             return self.refresh()
         if self.steps == 0 and self.slices > 1:
             self.refresh()
-        # Strided, because neighbouring item numbers are alike in popularity.
-        items = torch.arange(self.steps % self.slices, len(self.table), self.slices, device=self.table.device)
         self.steps += 1
+        items = self.fresh_items()
         return _Splice.apply(self._encode(items), items, self.table, self.owed)
+
+    def fresh_items(self) -> Tensor:
+        """The latest call's slice. It is strided, because neighbouring item numbers are alike in popularity."""
+        return torch.arange((self.steps - 1) % self.slices, len(self.table), self.slices, device=self.table.device)
+
+    def stable_rate(self, rate: float, pace: float) -> float:
+        """Rows are up to a round of slices old, so an encoder that moves over `pace` a round oscillates."""
+        return rate if self.slices == 1 else min(rate, pace / self.slices)
 
     @torch.no_grad()
     def refresh(self) -> Tensor:

@@ -21,9 +21,7 @@ def squared_norm(*batches: Tensor) -> Tensor:
     return torch.stack([batch.square().sum() for batch in batches]).sum() / (2 * len(batches[0]))
 
 
-def two_way_contrast(
-    left: Tensor, right: Tensor, temperature: Tensor, *, with_positive: bool = True
-) -> Tensor:
+def two_way_contrast(left: Tensor, right: Tensor, temperature: Tensor, *, with_positive: bool = True) -> Tensor:
     """Cross-entropy of matching unit rows from left to right, plus that from right to left."""
     # Bounded logits cannot overflow, so one exponential serves both directions.
     scaled = left.float() / temperature.clamp(min=MIN_TEMPERATURE)

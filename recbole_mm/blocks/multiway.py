@@ -82,9 +82,7 @@ class MultiwayTransformer(nn.Module):
     def __init__(self, shape: Architecture, modalities: int) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(MultiwayBlock(shape, modalities) for _ in range(shape.layers))
-        self.norms = nn.ModuleList(
-            shape.norm(shape.width, shape.final_norm) for _ in shape.copies(modalities)
-        )
+        self.norms = nn.ModuleList(shape.norm(shape.width, shape.final_norm) for _ in shape.copies(modalities))
 
     def forward(self, tokens: Tokens, modality: int) -> Tensor:
         """Each item's summary. A modality is encoded alone."""

@@ -10,9 +10,7 @@ from recbole_mm.cli.parser import Parser
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = Parser(
-        prog="recbole-mm", description="Multi-modal recommendation for RecBole, from raw images and text."
-    )
+    parser = Parser(prog="recbole-mm", description="Multi-modal recommendation for RecBole, from raw images and text.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (train, convert, models):

@@ -16,15 +16,11 @@ def add_to(commands: Any) -> None:
     )
 
     table = sources.add_parser("table", help="from your own tables and photos")
-    table.add_argument(
-        "--interactions", required=True, metavar="FILE", help="a row for each purchase, click or rating"
-    )
+    table.add_argument("--interactions", required=True, metavar="FILE", help="a row for each purchase, click or rating")
     _add_content_options(table)
     table.add_argument("--users", metavar="FILE", help="a row for each user")
     for role in _COLUMNS:
-        table.add_argument(
-            f"--{role}-column", f"--{role}_column", metavar="NAME", help="if it has an unusual name"
-        )
+        table.add_argument(f"--{role}-column", f"--{role}_column", metavar="NAME", help="if it has an unusual name")
     table.add_argument("--date-format", "--date_format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     table.add_argument("--encoding", default="utf-8-sig", help="of the tables (default: UTF-8)")
     table.set_defaults(run=run_table)
@@ -44,9 +40,7 @@ def _add_content_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--images", metavar="DIR", help="photos named by item id, or where the image column's paths start"
     )
-    parser.add_argument(
-        "--feature", type=_feature, nargs="+", action="extend", default=[], metavar="NAME=FILE.npy"
-    )
+    parser.add_argument("--feature", type=_feature, nargs="+", action="extend", default=[], metavar="NAME=FILE.npy")
 
 
 def _feature(text: str) -> tuple[str, str]:
@@ -85,6 +79,4 @@ def run_mmrec(arguments: argparse.Namespace) -> None:
 def _print(counts: dict[str, int], out: Path) -> None:
     for name, count in counts.items():
         print(f"{count:>11,} {name}")
-    print(
-        f"Train on it with: recbole-mm train {shlex.join([f'--data_path={out.parent}', f'--dataset={out.name}'])}"
-    )
+    print(f"Train on it with: recbole-mm train {shlex.join([f'--data_path={out.parent}', f'--dataset={out.name}'])}")

@@ -14,6 +14,4 @@ def run(arguments: argparse.Namespace) -> None:
     for name in model_names():
         summary = (model_class(name).__doc__ or "").strip().partition("\n")[0]
         print(f"{name:<12}{summary}")
-    print(
-        "\nRecBole's general and context-aware models run too, on the same split: BPR, LightGCN, EASE, Pop ..."
-    )
+    print("\nRecBole's general and context-aware models run too, on the same split: BPR, LightGCN, EASE, Pop ...")

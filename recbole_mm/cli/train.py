@@ -16,13 +16,9 @@ def add_to(commands: Any) -> None:
         description="Train a model, choose its best epoch on validation, and test it.",
         epilog="Any other setting is given as --name=value, such as --epochs=50 or --mask_at_test=train.",
     )
-    parser.add_argument(
-        "--model", "-m", help="one of `recbole-mm models`, or of RecBole's own (default: UGT)"
-    )
+    parser.add_argument("--model", "-m", help="one of `recbole-mm models`, or of RecBole's own (default: UGT)")
     parser.add_argument("--dataset", "-d", help="a folder's name or path (default: demo, a synthetic shop)")
-    parser.add_argument(
-        "--data_path", "--data-path", metavar="PARENT", help="holds the datasets (default: dataset)"
-    )
+    parser.add_argument("--data_path", "--data-path", metavar="PARENT", help="holds the datasets (default: dataset)")
     parser.add_argument("--config_files", "--config-files", type=_files, default=[], metavar="A.yaml,B.yaml")
     parser.add_argument(
         "--output_dir", "--output-dir", metavar="RUN", help="the run folder (default: a new one in runs)"
@@ -47,9 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("A resumed run stays in its folder. Leave out --output_dir.")
     else:
         result = resume(arguments.resume, **options)
-    print(
-        f"{result.model} on {result.dataset}, seed {result.seed}, epoch {result.best_epoch}: {result.folder}"
-    )
+    print(f"{result.model} on {result.dataset}, seed {result.seed}, epoch {result.best_epoch}: {result.folder}")
     print(" " * 5, *(f"{name:>13}" for name in result.test))
     for part, metrics in (("valid", result.valid), ("test", result.test)):
         print(f"{part:<5}", *(f"{value:>13.4f}" for value in metrics.values()))

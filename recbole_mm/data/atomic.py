@@ -21,9 +21,7 @@ class AtomicFile(Table):
 
     @classmethod
     def read(cls, path: Path, config: Options) -> "AtomicFile":
-        table = read_table(
-            path, separators=config["field_separator"], encoding=config["encoding"] or "utf-8-sig"
-        )
+        table = read_table(path, separators=config["field_separator"], encoding=config["encoding"] or "utf-8-sig")
         types = {}
         for heading in table.cells:
             name, _, kind = heading.rpartition(":")

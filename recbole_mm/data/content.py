@@ -49,9 +49,7 @@ class Images:
             return None
         if max(image.size) > MAX_ASPECT * short:
             # Scaling a thin strip up by its short side would exhaust memory.
-            return ImageOps.fit(
-                image, (min(image.width, MAX_ASPECT * short), min(image.height, MAX_ASPECT * short))
-            )
+            return ImageOps.fit(image, (min(image.width, MAX_ASPECT * short), min(image.height, MAX_ASPECT * short)))
         return image
 
 

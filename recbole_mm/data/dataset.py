@@ -66,9 +66,7 @@ class MultiModalDataset(Dataset):
             raise InputError(f"The split has {len(parts)} parts. It needs three: train, valid and test.")
         train, valid, test = parts
         if not len(train) or not len(valid) + len(test):
-            raise InputError(
-                "The split leaves nothing to train or to test on. Some users need 3 or more interactions."
-            )
+            raise InputError("The split leaves nothing to train or to test on. Some users need 3 or more interactions.")
         if not self.config["repeatable"]:
             valid.hidden_parts = [train]
             test.hidden_parts = [train, valid] if hides_valid else [train]
@@ -104,9 +102,7 @@ class MultiModalDataset(Dataset):
         file = AtomicFile.read(Path(filepath), self.config)
         for field in (self.uid_field, self.iid_field) if filepath.endswith(".inter") else ():
             if field not in file.types:
-                raise InputError(
-                    f"{filepath} has no field '{field}'. Set USER_ID_FIELD, ITEM_ID_FIELD and load_col."
-                )
+                raise InputError(f"{filepath} has no field '{field}'. Set USER_ID_FIELD, ITEM_ID_FIELD and load_col.")
             file.refuse(file.cells[field] == "", field, "is empty; give the id or delete the row")
         columns = {}
         for field, kind in file.types.items():
@@ -115,9 +111,7 @@ class MultiModalDataset(Dataset):
             values, length = file.values(field), 1
             if kind.endswith("_seq"):
                 length = min(max(map(len, values)), (self.config["seq_len"] or {}).get(field, np.inf))
-                values = pd.Series(
-                    [sequence[:length] for sequence in values], index=values.index, dtype=object
-                )
+                values = pd.Series([sequence[:length] for sequence in values], index=values.index, dtype=object)
             if kind.startswith("float"):
                 self.field2bucketnum[field] = 2
             self.set_field_property(field, FeatureType(kind), source, length)

@@ -29,9 +29,7 @@ def gather_content(config: Options, item_ids: list[str]) -> dict[str, Content]:
     chosen = _as_list(config["modalities"]) or available
     for name in chosen:
         if name not in available:
-            raise InputError(
-                f"The dataset has no modality '{name}'. Set modalities among: {', '.join(available)}."
-            )
+            raise InputError(f"The dataset has no modality '{name}'. Set modalities among: {', '.join(available)}.")
     readers = {"image": sources.images, "text": sources.texts}
     return {
         name: sources.vectors(str(files[name])) if name in files else readers[name]()
@@ -93,9 +91,7 @@ class _Sources:
 
     def vectors(self, name: str) -> ReadyVectors:
         path = self.locate(name)
-        vectors = (
-            read_vectors(path, self.item_ids) if path.suffix.startswith(".np") else self._atomic_vectors(path)
-        )
+        vectors = read_vectors(path, self.item_ids) if path.suffix.startswith(".np") else self._atomic_vectors(path)
         row_of_item = pd.Index(vectors.item_ids).get_indexer(self.item_ids)
         found = np.flatnonzero(row_of_item >= 0)
         rows = np.zeros((len(self.item_ids) + 1, vectors.rows.shape[1]), np.float32)
@@ -107,14 +103,10 @@ class _Sources:
         file = AtomicFile.read(path, self.config)
         column_of = {kind: name for name, kind in reversed(file.types.items())}
         if not {"token", "float_seq"} <= set(column_of):
-            raise InputError(
-                f"{path} needs a token column of item ids and a float_seq column. Or use a .npy file."
-            )
+            raise InputError(f"{path} needs a token column of item ids and a float_seq column. Or use a .npy file.")
         rows = file.values(column_of["float_seq"])
         width = rows.map(len).mode().iloc[0]
-        file.refuse(
-            rows.map(len) != width, column_of["float_seq"], f"does not have {width} numbers like the others"
-        )
+        file.refuse(rows.map(len) != width, column_of["float_seq"], f"does not have {width} numbers like the others")
         return Vectors(file.cells[column_of["token"]].tolist(), np.stack(rows.tolist())).check(path)
 
     def locate(self, name: str) -> Path:

@@ -79,18 +79,11 @@ class TowerEmbedder(StateEmbedder):
     def source(self, items: Tensor) -> Tensor:
         states = super().source(items)
         with ThreadPoolExecutor(DECODERS) as pool:
-            loaded = {
-                row: entry for row, entry in enumerate(pool.map(self.content.load, items.tolist())) if entry
-            }
+            loaded = {row: entry for row, entry in enumerate(pool.map(self.content.load, items.tolist())) if entry}
         if not loaded:
             return states
-        inputs = {
-            name: tensor.to(items.device)
-            for name, tensor in self.tower.prepare(list(loaded.values())).items()
-        }
-        return states.index_copy(
-            0, torch.tensor(list(loaded), device=items.device), self.tower(**inputs).float()
-        )
+        inputs = {name: tensor.to(items.device) for name, tensor in self.tower.prepare(list(loaded.values())).items()}
+        return states.index_copy(0, torch.tensor(list(loaded), device=items.device), self.tower(**inputs).float())
 
 
 class PatchEmbedder(Embedder):
@@ -106,9 +99,7 @@ class PatchEmbedder(Embedder):
 
     def forward(self, items: Tensor) -> Tokens:
         patches = self.project(self.pixels[items.cpu()].to(items.device) / 127.5 - 1).flatten(2).mT
-        return self.tokens(
-            torch.cat([self.summary.expand(len(items), -1, -1), patches], dim=1) + self.positions
-        )
+        return self.tokens(torch.cat([self.summary.expand(len(items), -1, -1), patches], dim=1) + self.positions)
 
 
 class WordEmbedder(Embedder):

@@ -40,9 +40,7 @@ def features(name: str, content: Content, config: Options) -> Encoded:
     """One vector an item: an encoder's summary at unit length, or a ready-made vector as it is."""
     states = token_states(name, content, config)
     summary = states.values[:, 0].float()
-    return Encoded(
-        summary if isinstance(content, ReadyVectors) else functional.normalize(summary), states.present
-    )
+    return Encoded(summary if isinstance(content, ReadyVectors) else functional.normalize(summary), states.present)
 
 
 def token_states(name: str, content: Content, config: Options) -> Encoded:
@@ -87,9 +85,7 @@ def texts_present(content: Texts) -> Tensor:
 
 def _thumbnails(content: Images, config: Options) -> Encoded:
     small = pixels(content, _THUMBNAIL_SIDE, config)
-    return Encoded(
-        1 - small.values.flatten(1)[:, None] / 255, small.present
-    )  # a white ground counts as nothing
+    return Encoded(1 - small.values.flatten(1)[:, None] / 255, small.present)  # a white ground counts as nothing
 
 
 def _hashed_words(content: Texts) -> Encoded:
@@ -108,9 +104,7 @@ def _encoded(
     config: Options,
 ) -> Encoded:
     cache = Cache(cache_folder(config["cache_dir"]), {**settings, "modality": name, "recipe": _RECIPE})
-    outputs = encode_all(
-        content, make_encoder, cache, f"Encoding {name}" if config["show_progress"] else None
-    )
+    outputs = encode_all(content, make_encoder, cache, f"Encoding {name}" if config["show_progress"] else None)
     blank = np.zeros_like(next(iter(outputs.values()), 0))
     items = range(len(content.entries))
     values = torch.from_numpy(np.stack([outputs.get(item, blank) for item in items]))
@@ -128,9 +122,7 @@ def _filled(name: str, content: Content, values: Tensor, present: Tensor) -> Enc
 def _report(name: str, content: Content, present: Tensor) -> None:
     n_items, n_present = len(present) - 1, int(present.sum())
     entries = content.entries if isinstance(content, Images) else []
-    unreadable = [
-        path for path, readable in zip(entries, present.tolist(), strict=False) if path and not readable
-    ]
+    unreadable = [path for path, readable in zip(entries, present.tolist(), strict=False) if path and not readable]
     gaps = f"{n_items - n_present - len(unreadable)} missing"
     if unreadable:
         gaps += f", {len(unreadable)} unreadable (such as {unreadable[0]})"
@@ -139,9 +131,7 @@ def _report(name: str, content: Content, present: Tensor) -> None:
             f"No item has {name} content: {gaps}. Check its ids and paths, or leave it out with --modalities."
         )
     if n_present < n_items:
-        logger.warning(
-            "%s: %d of %d items; %s, filled with the mean of the others.", name, n_present, n_items, gaps
-        )
+        logger.warning("%s: %d of %d items; %s, filled with the mean of the others.", name, n_present, n_items, gaps)
     else:
         logger.info("%s: all %d items.", name, n_items)
 

@@ -1,7 +1,7 @@
 """Finds a Hugging Face model's files, on disk if possible, so that a cached start uses no network."""
 
 import hashlib
-from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from dataset_converters.errors import InputError, first_line
@@ -19,25 +19,23 @@ def model_folder(name: str, option: str, *, weights: bool = True) -> Path:
     if Path(name).expanduser().is_dir():
         folder = Path(name).expanduser()
         if weights and not _has_weights(folder):
-            raise InputError(
-                f"{option}: {folder} lacks config.json or weights. Write it with save_pretrained()."
-            )
+            raise InputError(f"{option}: {folder} lacks config.json or weights. Write it with save_pretrained().")
         return folder
     from huggingface_hub import snapshot_download
 
-    with suppress(OSError, ValueError):
-        folder = Path(snapshot_download(name, local_files_only=True))
-        prepared = any(folder.glob("*processor_config.json")) or any(folder.glob("tokenizer*.json"))
-        if prepared and (_has_weights(folder) or not weights):
+    cause = "it has no files for transformers"
+    for offline, pattern in product((True, False), _WEIGHTS):
+        wanted = [*_SMALL_FILES, pattern] if weights else _SMALL_FILES
+        try:
+            folder = Path(snapshot_download(name, allow_patterns=wanted, local_files_only=offline))
+        except Exception as error:  # the hub's HTTP library, and so its errors, differ between versions
+            if offline:
+                continue
+            cause = first_line(error).split(". ")[0][:120]
+            break
+        has_inputs = any(folder.glob("*processor_config.json")) or any(folder.glob("tokenizer*.json"))
+        if has_inputs and (_has_weights(folder) or not weights):
             return folder
-    try:
-        for pattern in _WEIGHTS:
-            folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES + [pattern] * weights))
-            if _has_weights(folder) or not weights:
-                return folder
-        cause = "it has no weights for transformers"
-    except Exception as error:  # the hub's HTTP library, and so its errors, differ between versions
-        cause = first_line(error).split(". ")[0][:120]
     raise InputError(
         f"Cannot get {option} '{name}' from Hugging Face ({cause}).\n"
         f"Check the name and the network, or copy the model here and give --{option}=FOLDER."

@@ -28,28 +28,20 @@ def load_pretrained(path: Path, content: dict[str, Content], config: Options, si
         embedders: dict[str, Embedder] = {}
         for name, modality in content.items():
             if not isinstance(modality, Images | Texts):
-                raise InputError(
-                    f"The checkpoint reads raw images and text, not {name} vectors. Set --modalities."
-                )
-            embedders[name] = (
-                family.patches(modality) if isinstance(modality, Images) else family.words(modality)
-            )
+                raise InputError(f"The checkpoint reads raw images and text, not {name} vectors. Set --modalities.")
+            embedders[name] = family.patches(modality) if isinstance(modality, Images) else family.words(modality)
         encoder = ContentEncoder(embedders, family.shape, size)
         # One map down to `size` for all modalities keeps them aligned.
         narrowing = nn.init.orthogonal_(torch.empty(size, family.shape.width))
         for number, name in enumerate(embedders):
             for layer, block in enumerate(encoder.transformer.blocks):
                 family.load_block(block, number, name, layer)
-            family.load(
-                encoder.transformer.norms[number % len(encoder.transformer.norms)], family.final_norm(name)
-            )
+            family.load(encoder.transformer.norms[number % len(encoder.transformer.norms)], family.final_norm(name))
             head = weights.get(family.heads[name], torch.eye(family.shape.width))
             _set(encoder.heads[number].weight, narrowing @ head)
     except (KeyError, RuntimeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
-        raise InputError(
-            f"{path} is not a VLMo or BEiT-3 checkpoint: {cause}. Check pretrained_file."
-        ) from None
+        raise InputError(f"{path} is not a VLMo or BEiT-3 checkpoint: {cause}. Check pretrained_file.") from None
     return encoder
 
 
@@ -57,11 +49,7 @@ def _read(path: Path) -> Weights:
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)
         stored = next((stored[key] for key in ("model", "state_dict", "module") if key in stored), stored)
-        return {
-            name.removeprefix("module."): value.float()
-            for name, value in stored.items()
-            if torch.is_tensor(value)
-        }
+        return {name.removeprefix("module."): value.float() for name, value in stored.items() if torch.is_tensor(value)}
     except OSError:
         raise
     except Exception as error:  # a file of another kind fails anywhere in the unpickler
@@ -91,9 +79,7 @@ class _Family:
     def load(self, module: nn.Module, prefix: str) -> None:
         module.load_state_dict({name: self.weights[f"{prefix}.{name}"] for name in ("weight", "bias")})
 
-    def patch_embedder(
-        self, content: Images, prefix: str, summary: Tensor, positions: Tensor
-    ) -> PatchEmbedder:
+    def patch_embedder(self, content: Images, prefix: str, summary: Tensor, positions: Tensor) -> PatchEmbedder:
         patch = self.weights[f"{prefix}.weight"].shape[-1]
         side = patch * math.isqrt(len(positions) - 1)
         embedder = PatchEmbedder(frozen.pixels(content, side, self.config), patch, self.shape.width)
@@ -102,9 +88,7 @@ class _Family:
         _set(embedder.positions, positions)
         return embedder
 
-    def word_embedder(
-        self, content: Texts, pieces: list[list[int]], words: Tensor, positions: Tensor
-    ) -> WordEmbedder:
+    def word_embedder(self, content: Texts, pieces: list[list[int]], words: Tensor, positions: Tensor) -> WordEmbedder:
         if max(map(max, pieces)) >= len(words):
             raise InputError(
                 "pretrained_tokenizer has more pieces than the checkpoint. Name the one it was trained with."
@@ -184,16 +168,12 @@ class _Vlmo(_Family):
             side = (math.isqrt(len(self.relative) - 2 * _VLMO_TEXT_REACH - 5) + 1) // 2
             positions = torch.zeros(1 + side**2, self.shape.width)
         summary = self.weights["transformer.cls_token"]
-        embedder = self.patch_embedder(
-            content, "transformer.patch_embed.proj", summary, positions + self.image_type
-        )
+        embedder = self.patch_embedder(content, "transformer.patch_embed.proj", summary, positions + self.image_type)
         if self.relative is not None:
             cells = torch.cartesian_prod(torch.arange(side), torch.arange(side))
             rows, columns = (cells[:, None] - cells[None] + side - 1).unbind(-1)
             offsets = rows * (2 * side - 1) + columns
-            embedder.position_bias = _RelativeBias(
-                self.relative[: (2 * side - 1) ** 2 + 3], offsets, self.shape
-            )
+            embedder.position_bias = _RelativeBias(self.relative[: (2 * side - 1) ** 2 + 3], offsets, self.shape)
         return embedder
 
     def words(self, content: Texts) -> Embedder:
@@ -213,9 +193,7 @@ class _Vlmo(_Family):
         if self.relative is not None:
             places = torch.arange(limit - 1)
             offsets = places[None] - places[:, None] + _VLMO_TEXT_REACH - 2
-            embedder.position_bias = _RelativeBias(
-                self.relative[-2 * _VLMO_TEXT_REACH :], offsets, self.shape
-            )
+            embedder.position_bias = _RelativeBias(self.relative[-2 * _VLMO_TEXT_REACH :], offsets, self.shape)
         return embedder
 
     def load_block(self, block: nn.Module, number: int, name: str, layer: int) -> None:

@@ -22,9 +22,7 @@ _ALIGNED_ITEMS = 4096
 
 def build_encoder(content: dict[str, Content], config: Options, size: int) -> ContentEncoder:
     start = choice(config, "start", ("towers", "scratch", "checkpoint"))
-    config["image_encoder"] = config["image_encoder"] or (
-        DEFAULT_TOWER if config["use_transformer"] else DEFAULT_CNN
-    )
+    config["image_encoder"] = config["image_encoder"] or (DEFAULT_TOWER if config["use_transformer"] else DEFAULT_CNN)
     if not config["use_transformer"]:
         return _from_features(content, config, size)
     if start == "checkpoint":
@@ -61,9 +59,7 @@ def _from_towers(content: dict[str, Content], config: Options, size: int) -> Con
             embedders[name] = TowerEmbedder(states, width, tower, modality)
         else:
             embedders[name] = StateEmbedder(states, width)
-    shape = Architecture(
-        width, config["transformer_layers"], config["n_heads"], _NEAR_IDENTITY, final_norm=False
-    )
+    shape = Architecture(width, config["transformer_layers"], config["n_heads"], _NEAR_IDENTITY, final_norm=False)
     return _aligned(ContentEncoder(embedders, shape, size))
 
 
@@ -97,14 +93,10 @@ def _from_scratch(content: dict[str, Content], config: Options, size: int) -> Co
         if isinstance(modality, Images):
             embedders[name] = PatchEmbedder(frozen.pixels(modality, side, config), patch, width)
         elif isinstance(modality, Texts):
-            pieces, vocabulary = own_pieces(
-                modality.entries, config["vocabulary_size"], config["max_text_tokens"]
-            )
+            pieces, vocabulary = own_pieces(modality.entries, config["vocabulary_size"], config["max_text_tokens"])
             embedders[name] = WordEmbedder(pieces, frozen.texts_present(modality), len(vocabulary), width)
         else:
             embedders[name] = StateEmbedder(frozen.token_states(name, modality, config), width)
-    encoder = ContentEncoder(
-        embedders, Architecture(width, config["transformer_layers"], config["n_heads"]), size
-    )
+    encoder = ContentEncoder(embedders, Architecture(width, config["transformer_layers"], config["n_heads"]), size)
     encoder.vocabulary = vocabulary
     return encoder

@@ -42,7 +42,7 @@ def loading(option: str, folder: Path) -> Iterator[Any]:
 class Tower(nn.Module):
     """One modality's half of a model."""
 
-    def __init__(self, transformers: Any, folder: Path, half: str, projection: str) -> None:
+    def __init__(self, transformers: Any, folder: Path, half: str, projection: str, reads: str) -> None:
         super().__init__()
         model = transformers.AutoModel.from_pretrained(folder, trust_remote_code=False).float()
         self.paired = hasattr(model, "vision_model") and hasattr(model, "text_model")
@@ -50,6 +50,8 @@ class Tower(nn.Module):
             self.network = getattr(model, half)
         else:
             self.network = model.get_encoder() if model.config.is_encoder_decoder else model
+        if reads not in inspect.signature(self.network.forward).parameters:
+            raise ValueError("it is a model of another modality")
         self.projection = getattr(model, projection, nn.Identity())
         self.requires_grad_(False).eval()
 
@@ -57,9 +59,7 @@ class Tower(nn.Module):
         raise NotImplementedError
 
     def unfreeze(self, top_layers: int) -> None:
-        stack = next(
-            module for module in self.network.modules() if isinstance(module, nn.ModuleList) and len(module)
-        )
+        stack = next(module for module in self.network.modules() if isinstance(module, nn.ModuleList) and len(module))
         trained = self if top_layers > len(stack) else stack[len(stack) - top_layers :]
         trained.requires_grad_(True)
 
@@ -74,7 +74,7 @@ class Tower(nn.Module):
 class ImageTower(Tower):
     def __init__(self, folder: Path) -> None:
         with loading("image_encoder", folder) as transformers:
-            super().__init__(transformers, folder, "vision_model", "visual_projection")
+            super().__init__(transformers, folder, "vision_model", "visual_projection", "pixel_values")
             self.processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
 
     def prepare(self, contents: list[Image.Image]) -> dict[str, Tensor]:
@@ -89,31 +89,23 @@ class ImageTower(Tower):
             has_class_token = states.shape[1] > side**2
             grid = states[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
         # A classifier's checkpoint has no trained pooler, so only a paired model's is trusted.
-        summary = (
-            output.pooler_output if self.paired else states[:, 0] if has_class_token else grid.mean((2, 3))
-        )
+        summary = output.pooler_output if self.paired else states[:, 0] if has_class_token else grid.mean((2, 3))
         return self._tokens(summary, functional.adaptive_avg_pool2d(grid, math.isqrt(REGIONS)).flatten(2).mT)
 
 
 class TextTower(Tower):
     def __init__(self, folder: Path, max_tokens: int) -> None:
         with loading("text_encoder", folder) as transformers:
-            super().__init__(transformers, folder, "text_model", "text_projection")
+            super().__init__(transformers, folder, "text_model", "text_projection", "input_ids")
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            if "input_ids" not in inspect.signature(self.network.forward).parameters:
-                raise ValueError("it does not read text")
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self.tokenizer.padding_side = "right"
         positions = getattr(self.network.config, "max_position_embeddings", max_tokens)
         # SigLIP was trained on text padded to full length and unmasked, and reads its last slot.
         self.unmasked = self.network.config.model_type.startswith("siglip")
-        self.max_tokens = (
-            positions if self.unmasked else min(max_tokens, positions, self.tokenizer.model_max_length)
-        )
+        self.max_tokens = positions if self.unmasked else min(max_tokens, positions, self.tokenizer.model_max_length)
         pooling = folder / "1_Pooling" / "config.json"
-        self.first_token = pooling.is_file() and json.loads(pooling.read_bytes()).get(
-            "pooling_mode_cls_token"
-        )
+        self.first_token = pooling.is_file() and json.loads(pooling.read_bytes()).get("pooling_mode_cls_token")
 
     def prepare(self, contents: list[str]) -> dict[str, Tensor]:
         batch = self.tokenizer(

@@ -19,14 +19,10 @@ def own_pieces(texts: list[str], size: int, max_tokens: int) -> tuple[list[list[
     """
     normalizer, splitter = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
     texts = [clip(text, max_tokens) for text in texts]
-    counts = Counter(
-        word for text in texts for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text))
-    )
+    counts = Counter(word for text in texts for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text)))
     letters = sorted(set("".join(counts)))
     words = sorted(counts, key=lambda word: (-counts[word], word))[:size]
-    vocabulary = list(
-        dict.fromkeys([_SUMMARY, _UNKNOWN, *letters, *(f"##{letter}" for letter in letters), *words])
-    )
+    vocabulary = list(dict.fromkeys([_SUMMARY, _UNKNOWN, *letters, *(f"##{letter}" for letter in letters), *words]))
     tokenizer = Tokenizer(
         models.WordPiece({piece: number for number, piece in enumerate(vocabulary)}, unk_token=_UNKNOWN)
     )
@@ -39,9 +35,7 @@ def pretrained_pieces(texts: list[str], tokenizer: str, max_tokens: int) -> list
     folder = hub.model_folder(tokenizer, "pretrained_tokenizer", weights=False)
     with loading("pretrained_tokenizer", folder) as transformers:
         split = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    return split([clip(text, max_tokens) for text in texts], truncation=True, max_length=max_tokens)[
-        "input_ids"
-    ]
+    return split([clip(text, max_tokens) for text in texts], truncation=True, max_length=max_tokens)["input_ids"]
 
 
 def beit3_pieces(texts: list[str], model_file: Path, max_tokens: int) -> list[list[int]]:
@@ -53,8 +47,6 @@ def beit3_pieces(texts: list[str], model_file: Path, max_tokens: int) -> list[li
     except ImportError:
         raise InputError("BEiT-3's tokeniser needs SentencePiece: pip install sentencepiece") from None
     except (OSError, RuntimeError) as error:
-        raise InputError(
-            f"BEiT-3 needs --pretrained_tokenizer=PATH/beit3.spm ({first_line(error)})."
-        ) from None
+        raise InputError(f"BEiT-3 needs --pretrained_tokenizer=PATH/beit3.spm ({first_line(error)}).") from None
     split = splitter.encode([clip(text, max_tokens) for text in texts])
     return [[0, *(piece + 1 if piece else 3 for piece in pieces[: max_tokens - 2]), 2] for pieces in split]

@@ -52,9 +52,7 @@ class MultiModalRecommender(GeneralRecommender):
     @staticmethod
     def frozen_features(config: Options, dataset: MultiModalDataset) -> dict[str, Tensor]:
         """One vector an item for each modality, from the frozen encoders or from the dataset's files."""
-        return {
-            name: frozen.features(name, content, config).values for name, content in dataset.content.items()
-        }
+        return {name: frozen.features(name, content, config).values for name, content in dataset.content.items()}
 
     def node_table(self, width: int) -> nn.Parameter:
         """User rows above item rows, each part started as a Xavier-uniform table of its own."""
@@ -74,9 +72,7 @@ class MultiModalRecommender(GeneralRecommender):
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         self._kept = None
-        return self.loss(
-            Batch(interaction[self.USER_ID], interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID])
-        )
+        return self.loss(Batch(interaction[self.USER_ID], interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]))
 
     def predict(self, interaction: Interaction) -> Tensor:
         users, items = self.final_vectors()

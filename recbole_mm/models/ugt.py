@@ -42,9 +42,7 @@ class UGT(MultiModalRecommender):
         self.history_mean = SparseMatrix(graphs.normalised(pairs, "row"))
         self.ids = self.node_table(width)
         self.fusion_logits = nn.Parameter(torch.zeros(n_modalities), requires_grad=config["attentive_fusion"])
-        self.log_temperature = nn.Parameter(
-            torch.tensor(max(config["itc_temperature"], losses.MIN_TEMPERATURE)).log()
-        )
+        self.log_temperature = nn.Parameter(torch.tensor(max(config["itc_temperature"], losses.MIN_TEMPERATURE)).log())
         encoder = build_encoder(dataset.content, config, width // n_modalities)
         self.register_buffer("present", encoder.present, persistent=False)
         self.content = ItemTable(
@@ -68,9 +66,7 @@ class UGT(MultiModalRecommender):
         content = torch.cat([self.history_mean @ items, items])
         if not self.config["unified_gnn"]:
             # Propagation treats columns apart, so this is a LightGCN for the IDs and one for each modality.
-            return graphs.propagate(
-                self.graph, torch.cat([self.ids, content], dim=1), self.config["n_layers"]
-            )
+            return graphs.propagate(self.graph, torch.cat([self.ids, content], dim=1), self.config["n_layers"])
         start = self.ids + content
         with_self = start.add(content, alpha=1 + self.config["epsilon"])
         return graphs.propagate(self.graph, start, self.config["n_layers"], added=with_self)
@@ -101,14 +97,17 @@ class UGT(MultiModalRecommender):
         if self.config["reg_weight"]:
             loss = loss + self.config["reg_weight"] * losses.squared_norm(*self.batch_rows(self.ids, batch))
         if self.config["lambda_c"]:
-            loss = loss + self.config["lambda_c"] * self.contrast(modalities, batch.positives)
+            # Contrasting stale rows oscillates, so the sliced mode takes the rows that it has just encoded.
+            items = self.content.fresh_items() if self.content.slices > 1 else batch.positives
+            loss = loss + self.config["lambda_c"] * self.contrast(modalities, items)
         return loss
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         encoder = {name: weight for name, weight in self.content.named_parameters() if weight.requires_grad}
         towers = [encoder.pop(name) for name in list(encoder) if ".tower." in name]
+        rate = self.content.stable_rate(self.config["encoder_learning_rate"], self.config["encoder_pace"])
         return [
             {"params": [self.ids, self.fusion_logits, self.log_temperature]},
-            {"params": list(encoder.values()), "lr": self.config["encoder_learning_rate"]},
-            {"params": towers, "lr": self.config["tower_learning_rate"]},
+            {"params": list(encoder.values()), "lr": rate},
+            {"params": towers, "lr": min(rate, self.config["tower_learning_rate"])},
         ]

@@ -78,7 +78,8 @@ def _excuse_kmeans() -> AbstractContextManager[None]:
     def kmeans(*args: Any, **kwargs: Any) -> None:
         raise ImportError("LDiffRec needs kmeans_pytorch: pip install kmeans-pytorch")
 
-    return nullcontext() if find_spec("kmeans_pytorch") else _stand_in("kmeans_pytorch", kmeans=kmeans)
+    present = "kmeans_pytorch" in sys.modules or find_spec("kmeans_pytorch")
+    return nullcontext() if present else _stand_in("kmeans_pytorch", kmeans=kmeans)
 
 
 @during_import("recbole.quick_start.quick_start")
@@ -127,9 +128,7 @@ def _give_hyperopt_its_generator(module: ModuleType) -> None:
         try:
             randint(2, rng=np.random.RandomState(0))
         except AttributeError:
-            with replaced(
-                module, "np", SimpleNamespace(random=SimpleNamespace(RandomState=np.random.default_rng))
-            ):
+            with replaced(module, "np", SimpleNamespace(random=SimpleNamespace(RandomState=np.random.default_rng))):
                 return original(*args, **kwargs)
         return original(*args, **kwargs)
 

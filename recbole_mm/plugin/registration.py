@@ -29,9 +29,7 @@ def _add_defaults(module: ModuleType) -> None:
         if model.type.name not in _PLAIN_DATASET_TYPES:
             return
         given = self.internal_config_dict | self.external_config_dict
-        folder = defaults.dataset_folder(
-            dataset, str(given["data_path"]), given.get("cache_dir"), stock_examples
-        )
+        folder = defaults.dataset_folder(dataset, str(given["data_path"]), given.get("cache_dir"), stock_examples)
         described = defaults.folder_defaults(folder)
         ours = is_multi_modal(model) or getattr(self, "wants_our_defaults", False)
         if ours or described:
@@ -115,9 +113,7 @@ def _read_plain_checkpoints(module: ModuleType) -> None:
         # The original imports torch locally and loads at once, so torch.load is replaced for that one call.
         def load_once(path: Any) -> Any:
             torch.load = torch_load
-            return checkpoint.restore(
-                torch_load(path, map_location=None if torch.cuda.is_available() else "cpu")
-            )
+            return checkpoint.restore(torch_load(path, map_location=None if torch.cuda.is_available() else "cpu"))
 
         torch_load = torch.load
         with replaced(torch, "load", load_once):

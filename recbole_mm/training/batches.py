@@ -31,9 +31,7 @@ class Batches:
         self.config, self.pairs = config, dataset.pairs()
         self.fields = (dataset.uid_field, dataset.iid_field, config["NEG_PREFIX"] + dataset.iid_field)
         repeats = config["train_neg_sample_args"]["sample_num"]
-        self.users, self.items = (
-            dataset.inter_feat[field].numpy().repeat(repeats) for field in self.fields[:2]
-        )
+        self.users, self.items = (dataset.inter_feat[field].numpy().repeat(repeats) for field in self.fields[:2])
         self.pool = np.unique(self.items)
         degrees = self.pairs.getnnz(axis=1)
         if degrees.max() == len(self.pool):

@@ -41,9 +41,7 @@ class Ranking:
         size = max(config["eval_batch_size"] // dataset.item_num, _MIN_BLOCK)
         self.blocks = [
             Block(
-                dataset.join(
-                    Interaction({dataset.uid_field: torch.from_numpy(self.users[start : start + size])})
-                ),
+                dataset.join(Interaction({dataset.uid_field: torch.from_numpy(self.users[start : start + size])})),
                 _coordinates(hidden[start : start + size], config["device"]),
                 *_coordinates(self.relevant[start : start + size], config["device"]),
             )

@@ -73,9 +73,7 @@ def resume(run: Path | str, *, config_files: Sequence[Path | str] = (), **option
     config = Settings(model, dataset, [folder.settings, *config_files], options)
     for name, value in config.resolved().items():
         if name not in _MAY_CHANGE and value != stored.get(name):
-            raise InputError(
-                f"{run} was started with {name}={stored.get(name)}. Leave it so, or start a new run."
-            )
+            raise InputError(f"{run} was started with {name}={stored.get(name)}. Leave it so, or start a new run.")
     return _run(config, folder)
 
 

@@ -50,9 +50,7 @@ class RunFolder:
         name = f"{model}-{dataset}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
         folder = cls(Path(path or Path("runs", name)).expanduser())
         if folder.settings.exists():
-            raise InputError(
-                f"{path} already holds a run. Go on with --resume={path}, or choose another --output_dir."
-            )
+            raise InputError(f"{path} already holds a run. Go on with --resume={path}, or choose another --output_dir.")
         taken = [file for file in vars(folder).values() if file != folder.path and file.exists()]
         if taken:
             raise InputError(f"A run in {path} would overwrite {taken[0]}. Choose another --output_dir.")
@@ -62,9 +60,7 @@ class RunFolder:
     def existing(cls, path: Path | str) -> "RunFolder":
         folder = cls(Path(path).expanduser())
         if not folder.settings.is_file():
-            raise InputError(
-                f"{path} is not a run folder: it has no settings.yaml. Give the --output_dir of the run."
-            )
+            raise InputError(f"{path} is not a run folder: it has no settings.yaml. Give the --output_dir of the run.")
         return folder
 
     def write_ids(self, users: list[str], items: list[str]) -> None:
@@ -76,9 +72,7 @@ class RunFolder:
         if stored["format_version"] != FORMAT_VERSION:
             raise InputError(f"{self.path} was written by a later release. Upgrade recbole-mm.")
         if [stored["users"], stored["items"]] != [users, items]:
-            raise InputError(
-                f"The dataset's ids have changed since {self.path} began. Restore it, or start a new run."
-            )
+            raise InputError(f"The dataset's ids have changed since {self.path} began. Restore it, or start a new run.")
 
     def write_per_user(self, table: dict[str, Any]) -> None:
         with atomic_file(self.per_user) as stream:

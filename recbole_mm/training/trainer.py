@@ -111,9 +111,7 @@ class MultiModalTrainer(Trainer):
             self.history.append({"epoch": epoch + 1, "loss": self.train_loss_dict[epoch] / len(train_data)})
             self.start_epoch += 1
             validates = valid_data and self.eval_step > 0
-            improved = (
-                self.start_epoch % self.eval_step == 0 and self._validate(valid_data) if validates else True
-            )
+            improved = self.start_epoch % self.eval_step == 0 and self._validate(valid_data) if validates else True
             if improved:
                 self.best_epoch = epoch + 1
                 if saved:
@@ -129,9 +127,7 @@ class MultiModalTrainer(Trainer):
     def _validate(self, valid_data: Any) -> bool:
         score, result = self._valid_epoch(valid_data)
         self.history[-1] |= result
-        improved = (
-            score > self.best_valid_score if self.valid_metric_bigger else score < self.best_valid_score
-        )
+        improved = score > self.best_valid_score if self.valid_metric_bigger else score < self.best_valid_score
         self.cur_step = 0 if improved else self.cur_step + 1
         if improved:
             self.best_valid_score, self.best_valid_result = score, result
@@ -144,21 +140,19 @@ class MultiModalTrainer(Trainer):
         self.wandblogger.log_metrics({**entry, "train_step": entry["epoch"]}, head="train")
         line = f"epoch {entry['epoch']:>3}  loss {entry['loss']:.4f}  {self.seconds['epochs'][-1]:.2f} s"
         if self.valid_metric in entry:
-            line += f"  valid {self.valid_metric} {entry[self.valid_metric]:.4f}  {self.seconds['evaluations'][-1]:.2f} s"
+            line += (
+                f"  valid {self.valid_metric} {entry[self.valid_metric]:.4f}  {self.seconds['evaluations'][-1]:.2f} s"
+            )
         if verbose:
             self.logger.info("%s%s", line, "  best" if improved else "")
 
-    def _train_epoch(
-        self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False
-    ) -> Any:
+    def _train_epoch(self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False) -> Any:
         if not self.fast:
             return super()._train_epoch(train_data, epoch_idx, loss_func, show_progress)
         self.model.train()
         self.model.start_epoch()
         total = torch.zeros((), device=self.device)
-        for batch in tqdm(
-            train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress
-        ):
+        for batch in tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress):
             self.optimizer.zero_grad()
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.enable_amp):
                 loss = (loss_func or self.model.calculate_loss)(batch.to(self.device))
@@ -168,9 +162,7 @@ class MultiModalTrainer(Trainer):
             self.optimizer.step()
             total += loss.detach()
         if not math.isfinite(total):
-            raise InputError(
-                f"The loss became {total.item()} in epoch {epoch_idx + 1}. Lower the learning rate."
-            )
+            raise InputError(f"The loss became {total.item()} in epoch {epoch_idx + 1}. Lower the learning rate.")
         return total.item()
 
     @torch.no_grad()
@@ -185,9 +177,7 @@ class MultiModalTrainer(Trainer):
             return None
         if load_best_model:
             self._load_weights(checkpoint.load(model_file or self.saved_model_file, self.device))
-        if isinstance(eval_data, FullSortEvalDataLoader) and isinstance(
-            eval_data._dataset, MultiModalDataset
-        ):
+        if isinstance(eval_data, FullSortEvalDataLoader) and isinstance(eval_data._dataset, MultiModalDataset):
             if eval_data not in self._rankings:
                 self._rankings[eval_data] = Ranking(self.config, eval_data._dataset)
             eval_data = self._rankings[eval_data]
@@ -201,9 +191,7 @@ class MultiModalTrainer(Trainer):
         self.model.eval()
         self.tot_item_num, k = ranking.dataset.item_num, max(self.config["topk"])
         if k >= self.tot_item_num:
-            raise InputError(
-                f"topk {k} is more than the {self.tot_item_num - 1} items. Lower it, as in --topk=5."
-            )
+            raise InputError(f"topk {k} is more than the {self.tot_item_num - 1} items. Lower it, as in --topk=5.")
         self.item_tensor = ranking.dataset.get_item_feature().to(self.device)
         collector = self.eval_collector
         needs_all_scores = collector.register.need("rec.meanrank") or collector.register.need("rec.score")
