@@ -74,7 +74,7 @@ class _Splice(torch.autograd.Function):
         return table.index_copy_(0, items, fresh).clone()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         due = ctx.owed.add_(gradient).index_select(0, ctx.items)
         ctx.owed.index_fill_(0, ctx.items, 0)
         return due, None, None, None

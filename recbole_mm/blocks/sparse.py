@@ -41,7 +41,7 @@ class _Product(torch.autograd.Function):
         return matrix.times(dense)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return ctx.transpose.times(gradient), None, None
 
 

@@ -1,5 +1,6 @@
 """Finds each item's content where the settings say it is, always by the item's id."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def gather_content(config: Options, item_ids: list[str]) -> dict[str, Content]:
     for name in chosen:
         if name not in available:
             raise InputError(f"The dataset has no modality '{name}'. Set modalities among: {', '.join(available)}.")
-    readers = {"image": sources.images, "text": sources.texts}
+    readers: dict[str, Callable[[], Content]] = {"image": sources.images, "text": sources.texts}
     return {
         name: sources.vectors(str(files[name])) if name in files else readers[name]()
         for name in available
@@ -57,7 +58,7 @@ class _Sources:
 
     def field(self, name: str) -> list[str]:
         """One text field of a converted folder, or else one column of the atomic item file."""
-        stored = next((record["text"] for record in self.records.values()), {})
+        stored: dict[str, str] = next((record["text"] for record in self.records.values()), {})
         if name in stored:
             return [str(self.records.get(item, {}).get("text", {}).get(name) or "") for item in self.item_ids]
         file = self.item_file

@@ -38,7 +38,7 @@ def load_pretrained(path: Path, content: dict[str, Content], config: Options, si
                 family.load_block(block, number, name, layer)
             family.load(encoder.transformer.norms[number % len(encoder.transformer.norms)], family.final_norm(name))
             head = weights.get(family.heads[name], torch.eye(family.shape.width))
-            _set(encoder.heads[number].weight, narrowing @ head)
+            _set(encoder.get_parameter(f"heads.{number}.weight"), narrowing @ head)
     except (KeyError, RuntimeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise InputError(f"{path} is not a VLMo or BEiT-3 checkpoint: {cause}. Check pretrained_file.") from None

@@ -1,6 +1,8 @@
 """The three starts of the multi-way transformer, and the frozen features that replace it in the ablation."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 import torch
 
@@ -69,15 +71,15 @@ def _aligned(encoder: ContentEncoder) -> ContentEncoder:
 
     A rotation keeps the similarities within a modality, so step 0 is as good as the frozen features.
     """
-    for head in encoder.heads:
-        torch.nn.init.eye_(head.weight)
+    heads = [torch.nn.init.eye_(weight) for weight in encoder.heads.parameters()]
     complete = encoder.present.all(1).nonzero().squeeze(1)[:_ALIGNED_ITEMS]
-    if len(complete) and len(encoder.heads) > 1:
-        cached = [embedder.embed(embedder.states[complete].float())[:, 0] for embedder in encoder.embedders]
-        first, *others = (head(states) for head, states in zip(encoder.heads, cached, strict=True))
-        for head, vectors in zip(encoder.heads[1:], others, strict=True):
+    if len(complete) and len(heads) > 1:
+        embedders = cast(Iterable[StateEmbedder], encoder.embedders)
+        cached = [embedder.embed(embedder.states[complete].float())[:, 0] for embedder in embedders]
+        first, *others = (states @ head.T for head, states in zip(heads, cached, strict=True))
+        for head, vectors in zip(heads[1:], others, strict=True):
             left, _, right = torch.linalg.svd(first.T @ vectors)
-            head.weight.copy_(left @ right @ head.weight)
+            head.copy_(left @ right @ head)
     return encoder
 
 

@@ -49,7 +49,7 @@ def _plain(value: Any) -> Any:
         return {_KIND: "enum", "value": [type(value).__name__, value.name]}
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
         kind = "matrix" if isinstance(value, np.matrix) else "array"
-        return {_KIND: kind, "value": torch.from_numpy(np.require(value, requirements="CWE"))}
+        return {_KIND: kind, "value": torch.from_numpy(np.require(value, requirements=["C", "W", "E"]))}
     if sparse.issparse(value):
         rows = value.tocsr()
         return {

@@ -61,7 +61,7 @@ class MultiModalTrainer(Trainer):
         self._rankings: dict[Any, Ranking] = {}
         self._random_state: dict[str, Any] | None = None
         # Wrapped here, so that stock trainers which override these methods are timed too.
-        vars(self).update(
+        self.__dict__.update(
             _train_epoch=self._timed(self._train_epoch, "epochs"),
             _valid_epoch=self._timed(self._valid_epoch, "evaluations"),
         )
@@ -232,7 +232,7 @@ class MultiModalTrainer(Trainer):
         if "optimizer" in state:
             self.optimizer.load_state_dict(state["optimizer"])
         self._random_state = state.get("random")
-        vars(self).update({name: state[name] for name in _PROGRESS})
+        self.__dict__.update({name: state[name] for name in _PROGRESS})
         self.logger.info("Resuming after epoch %d.", self.start_epoch)
 
     def _load_weights(self, state: dict[str, Any]) -> None:
