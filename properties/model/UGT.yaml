@@ -4,12 +4,12 @@ train_batch_size: 4096
 reg_weight: 1.0e-4                   # lambda: squared norm of the batch's ID rows
 
 # Unified GNN
-n_layers: 2
+n_layers: 3
 epsilon: 0.5                         # weight of a node's own content
 content_scale: 1.0                   # length of the fused content vector, against the ID rows
 
 # Image-text contrast
-lambda_c: 0.1
+lambda_c: 0.01
 itc_temperature: 0.2                 # its start; it is learned
 itc_with_positive: true              # false leaves the positive out of the denominator, as the paper prints it
 
@@ -19,7 +19,7 @@ transformer_size: 64
 transformer_layers: 2
 n_heads: 4
 encoder_learning_rate: 0.001
-encoder_pace: 0.005                  # the sliced mode lowers that rate to at most this over the number of slices
+encoder_pace: 0.002                  # the sliced mode lowers that rate to at most this over the number of slices
 encoder_mode: sliced                 # sliced, or exact: encode the whole catalogue at every step
 encoder_batch_size: ~                # items whose activations are held at once; ~ to suit the encoder
 
