@@ -1,6 +1,7 @@
 """What the cells of a column mean: ids, numbers, times and the parts of a split."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -31,7 +32,7 @@ SPLIT = ("split", "x_label")
 IMAGE = ("image", "image_path", "image_file", "photo", "picture", "img", "poster")
 TEXT = ("title", "name", "product_name", "description", "text", "keywords", "summary", "plot")
 
-NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+NO_VALUE = ("", "na", "n/a", "#n/a", "#div/0!", "#value!", "#ref!", "nan", "null", "none", "-")
 _DAYS = (
     *(spelling.replace("/", mark) for spelling in ("%d/%m/%Y", "%m/%d/%Y") for mark in "/-"),
     *("%d.%m.%Y", "%Y/%m/%d", "%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
@@ -64,11 +65,21 @@ def _blank(cells: pd.Series) -> pd.Series:
 
 
 def as_numbers(cells: pd.Series) -> pd.Series:
-    """NaN where a cell is no number. A decimal comma counts, but not in `1,234`, which has two readings."""
+    """NaN where a cell is no number. `4,5` and `$1,299.50` are numbers; `1,234`, with two readings, is not."""
     distinct = pd.Series(cells.unique(), dtype=object)
-    pointed = distinct.str.replace(r"^([-+]?\d+),(\d{1,2}|\d{4,})$", r"\1.\2", regex=True)
-    values = pd.to_numeric(pointed, errors="coerce").astype(float).replace([np.inf, -np.inf], np.nan)
-    return cells.map(pd.Series(values.to_numpy(), index=distinct))
+    values = pd.to_numeric(distinct, errors="coerce").astype(float)
+    values[values.isna()] = [_spelt_number(cell) for cell in distinct[values.isna()]]
+    return cells.map(pd.Series(values.replace([np.inf, -np.inf], np.nan).to_numpy(), index=distinct))
+
+
+def _spelt_number(cell: str) -> float:
+    text = unicodedata.normalize("NFKC", cell).strip(" $€£¥")
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+        return np.nan
+    for groups, point in ((",", "."), (".", ","), (" ", "."), (" ", ","), ("'", ".")):
+        if re.fullmatch(rf"[-+]?(\d+|\d{{1,3}}([{groups}]\d{{3}})+)([{point}]\d+)?", text):
+            return float(text.replace(groups, "").replace(point, "."))
+    return np.nan
 
 
 def is_numeric(cells: pd.Series) -> bool:

@@ -96,6 +96,9 @@ def _read_listing(
     key = columns.id_column(table, role, names, None)
     table.refuse(table.cells[key].duplicated(), key, "is listed above with other values; keep one row")
     active = shop.interactions[f"{role}_id"]
+    last = table.cells[key].tail(1)
+    footer = last.str.lower().isin(["total", "totals", "grand total", "sum"]) & ~last.isin(active)
+    table.refuse(footer, key, f"looks like a row of totals, not like one {role}; delete it")
     # A spreadsheet that drops leading zeros from one file would silently part items from their content.
     unpadded = {listed.lstrip("0"): listed for listed in table.cells[key]}
     for unlisted in active[~active.isin(table.cells[key])].unique():

@@ -1,12 +1,13 @@
 """Reads and checks option values. An option's default is its only declaration, and gives its type."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any, Protocol
 
 import yaml
 
-from dataset_converters.errors import InputError, nearest
+from dataset_converters.errors import InputError, first_line, nearest
 from dataset_converters.files import PlainLoader
 
 _KINDS = {
@@ -18,7 +19,8 @@ _KINDS = {
     dict: "a mapping such as '{name: value}'",
 }
 # Endings of options that count something of which there must be at least one.
-_AT_LEAST_ONE = ("_size", "_heads", "_tokens", "_k")
+_AT_LEAST_ONE = ("_size", "_heads", "_tokens", "_k", "_count")
+_SHARES = ("dropout", "text_weight", "_share")
 
 
 class Options(Protocol):
@@ -34,6 +36,17 @@ def choice(config: Options, name: str, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
         raise InputError(f"{name} cannot be '{value}'. Choose one of: {', '.join(allowed)}.")
     return value
+
+
+@contextmanager
+def refusals(task: str) -> Iterator[None]:
+    """RecBole refuses settings with assorted exceptions; put them as the user's mistake."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, RuntimeError) as error:
+        raise InputError(f"RecBole cannot {task}: {first_line(error)}.") from error
 
 
 def unknown_option(name: str, model: str, known: Collection[str]) -> InputError:
@@ -60,6 +73,8 @@ def checked(name: str, value: Any, default: Any, *, whole_numbers: bool = True) 
         least = 1 if name.endswith(_AT_LEAST_ONE) and default >= 1 else 0
         if default >= 0 and not least <= value < float("inf"):
             raise InputError(f"{name} must be at least {least}, not {value}.")
+        if name.endswith(_SHARES) and value > 1:
+            raise InputError(f"{name} must be between 0 and 1, not {value}.")
         return kind(value) if whole_numbers else value
     if type(value) is not kind:
         raise InputError(f"{name} must be {_KINDS.get(kind, kind.__name__)}, not {value!r}.")

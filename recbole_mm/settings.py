@@ -12,9 +12,9 @@ from recbole.config import Config
 from recbole.evaluator import metric_types, smaller_metrics
 from recbole.utils import ModelType, general_arguments, get_model, training_arguments
 
-from dataset_converters.errors import InputError, first_line, nearest
+from dataset_converters.errors import InputError, nearest
 from dataset_converters.files import read_yaml
-from recbole_mm.options import checked, choice, unknown_option
+from recbole_mm.options import checked, choice, refusals, unknown_option
 from recbole_mm.registry import PROPERTIES, is_multi_modal, model_names
 
 _STOCK_MODELS = Path(recbole.__file__).parent / "properties" / "model"
@@ -62,12 +62,8 @@ class Settings(Config):
         location = Path(str(dataset or named_dataset))
         if len(location.parts) > 1:
             self._options["data_path"] = str(location.parent)
-        try:
+        with refusals("use these settings"):
             super().__init__(find_model(str(model or named_model)), location.name)
-        except InputError:
-            raise
-        except (ValueError, TypeError, KeyError, RuntimeError) as error:
-            raise InputError(f"RecBole refuses these settings: {first_line(error)}.") from error
         self._check_together()
 
     def _load_cmd_line(self) -> dict[str, Any]:

@@ -60,6 +60,7 @@ def test_ml_100k_runs_from_titles_and_genres(train):
         ("train --valid_metric=MRR@10", "not among metrics"),
         ("train --topk=0", "positive integer"),
         ("train --topk=5000 --epochs=1", "more than the 900 items"),
+        ('train --eval_args={"order":"TO"}', "timestamp"),
         ("train --n_heads=5", "multiple of n_heads"),
         ("train --start=checkpoint", "--pretrained_file"),
         ("train --config_files=none.yaml", "none.yaml"),

@@ -3,11 +3,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from dataset_converters.columns import as_numbers
 from dataset_converters.errors import InputError
 from dataset_converters.folder import read_content
 from dataset_converters.mmrec import convert_mmrec
@@ -40,6 +42,7 @@ def convert(log=LOG, items=None, **options):
         LOG.replace("user_id,item_id,rating,date", "Customer ID,ITEM_ID,Rating,Date"),
         "Orders by user, 2024\n\n" + LOG,
         "sep=,\n" + LOG,
+        f"```csv\n{LOG}```\n",
         LOG.replace("bob", "user_id,item_id,rating,date\nbob"),
         LOG.replace("2024-01-13", "13/01/2024").replace("2024-02-01", "01/02/2024"),
         LOG.replace("2024-01-13", "1/13/24").replace("2024-02-01", "2/1/24"),
@@ -81,6 +84,7 @@ def test_a_bad_log_is_refused_with_its_line_and_cause(log, message):
     [
         ("item,title\n007,a\n007,b\n", "line 3: item '007' is listed above"),
         ("item,title\n7,a\nNA,b\n", "leading zeros"),
+        ("item,price\n007,1\nTotal,1\n", "line 3: item 'Total' looks like a row of totals"),
         ("item,title\nx,a\n", "lists no item"),
         ("item,image\n007,gone.jpg\n", "line 2: image 'gone.jpg' is not a file"),
     ],
@@ -88,6 +92,11 @@ def test_a_bad_log_is_refused_with_its_line_and_cause(log, message):
 def test_a_bad_items_table_is_refused(items, message):
     with pytest.raises(InputError, match=message):
         convert(items=items)
+
+
+def test_numbers_are_read_in_any_spelling_that_has_one_reading():
+    cells = pd.Series(["1,299.5", "1.299,5", "1 299,5", "$1299.50", "1299,5", "1,299", "about 5"])
+    assert as_numbers(cells).fillna(0).tolist() == [1299.5] * 5 + [0, 0]
 
 
 def test_unusual_names_dates_and_encodings_are_options():

@@ -31,7 +31,6 @@ def test_gnn_equals_a_dense_transcription_of_the_equations(build, layers):
     model.fusion_logits.data = torch.tensor([0.7, 0.0])
     pairs, graph = dense_graph(batches)
     h = model.eval().content()
-    h[0] = h[1:].mean(0)
     a = torch.sigmoid(torch.tensor(0.7))
     items = torch.cat([a * h[:, 0], (1 - a) * h[:, 1]], dim=1)
     x, c = model.ids, torch.cat([pairs @ items / pairs.sum(1, keepdim=True).clamp(min=1), items])
@@ -85,6 +84,13 @@ def test_step_zero_keeps_the_similarities_of_the_towers(build, towers):
         summaries = frozen.token_states(name, content, batches.config).values[1:, 0].float()
         wanted = functional.normalize(summaries - summaries.mean(0))
         assert (encoded[:, number] @ encoded[:, number].T - wanted @ wanted.T).abs().mean() < 0.03
+
+
+def test_a_missing_modality_takes_the_mean_of_the_others(build):
+    model, _ = build()
+    model.present[4, 1], model.has_gaps = False, True
+    text = model.fuse(model.eval().content())[:, 32:]
+    assert_close(text[4], text[model.present[:, 1]].mean(0))
 
 
 def test_contrast_counts_each_item_once_and_skips_those_without_both_modalities(build):

@@ -15,7 +15,7 @@ itc_with_positive: true              # false leaves the positive out of the deno
 
 # Multi-way transformer
 start: towers                        # towers, scratch or checkpoint
-transformer_size: 64
+transformer_size: 128
 transformer_layers: 2
 n_heads: 4
 encoder_learning_rate: 0.001

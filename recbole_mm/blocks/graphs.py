@@ -1,14 +1,20 @@
 """Builds and normalises graphs, and propagates over them."""
 
-from typing import Literal
+from functools import partial
+from typing import Literal, Protocol
 
 import numpy as np
+import torch
 from scipy import sparse
 from torch import Tensor
 
-from recbole_mm.blocks.sparse import SparseMatrix
+from recbole_mm.blocks.sparse import Redrawn, SparseMatrix
 
 Normalisation = Literal["symmetric", "row"]
+
+
+class Graph(Protocol):
+    def __matmul__(self, dense: Tensor, /) -> Tensor: ...
 
 
 def normalised(graph: sparse.spmatrix, how: Normalisation) -> sparse.csr_matrix:
@@ -23,17 +29,48 @@ def bipartite(pairs: sparse.spmatrix) -> sparse.csr_matrix:
     return sparse.bmat([[None, pairs], [pairs.T, None]], format="csr")
 
 
-def adjacency(pairs: sparse.spmatrix, how: Normalisation = "symmetric") -> SparseMatrix:
+def adjacency(pairs: sparse.spmatrix, how: Normalisation = "symmetric", *, self_loops: bool = False) -> SparseMatrix:
     """The normalised user-item graph; by default LightGCN's."""
-    return SparseMatrix(normalised(bipartite(pairs), how), symmetric=how == "symmetric")
+    graph = bipartite(pairs) + sparse.identity(sum(pairs.shape)) * self_loops
+    return SparseMatrix(normalised(graph, how), symmetric=how == "symmetric")
 
 
-def propagate(graph: SparseMatrix, start: Tensor, layers: int, *, added: Tensor | None = None) -> Tensor:
-    """LightGCN's mean of layers, (X + GX + ... + G^L X) / (L + 1), by Horner's rule.
+def normalised_pairs(pairs: sparse.spmatrix) -> sparse.csr_matrix:
+    """The users x items block of LightGCN's graph."""
+    return normalised(bipartite(pairs), "symmetric")[: pairs.shape[0], pairs.shape[0] :]
+
+
+def thinned_adjacency(pairs: sparse.spmatrix, dropout: float) -> SparseMatrix:
+    """LightGCN's graph, which in each training epoch loses a share of its edges, mostly those of busy nodes."""
+    if not dropout:
+        return adjacency(pairs)
+    draw = partial(_thin, normalised_pairs(pairs).tocoo(), 1 - dropout)
+    return Redrawn(normalised(bipartite(pairs), "symmetric"), draw, symmetric=True)
+
+
+def _thin(weighted: sparse.coo_matrix, share: float) -> sparse.csr_matrix:
+    # The largest weights over exponential noise are a weighted draw without replacement.
+    merit = torch.from_numpy(weighted.data) / torch.empty(weighted.nnz).exponential_()
+    kept = merit.topk(int(share * weighted.nnz), sorted=False).indices.numpy()
+    pairs = sparse.csr_matrix((np.ones(len(kept)), (weighted.row[kept], weighted.col[kept])), weighted.shape)
+    return normalised(bipartite(pairs), "symmetric")
+
+
+def power(graph: Graph, start: Tensor, layers: int) -> Tensor:
+    """G^L X, the last layer alone."""
+    for _ in range(layers):
+        start = graph @ start
+    return start
+
+
+def propagate(
+    graph: Graph, start: Tensor, layers: int, *, combine: Literal["mean", "sum"] = "mean", added: Tensor | None = None
+) -> Tensor:
+    """The mean (LightGCN's) or the sum of X, GX ... G^L X, by Horner's rule.
 
     With `added`, that takes the place of X in every term but the last.
     """
     result = start
     for _ in range(layers):
         result = (graph @ result).add_(start if added is None else added)
-    return result.div_(layers + 1) if layers else result
+    return result.div_(layers + 1) if layers and combine == "mean" else result

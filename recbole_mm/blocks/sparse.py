@@ -1,5 +1,7 @@
 """The sparse product that every graph model shares."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class _Rows(nn.Module):
+class Rows(nn.Module):
     """A matrix in CSR form. `embedding_bag` multiplies by it several times faster than torch.sparse."""
 
     columns: Tensor
@@ -19,24 +21,31 @@ class _Rows(nn.Module):
     def __init__(self, matrix: sparse.spmatrix) -> None:
         super().__init__()
         rows = sparse.csr_matrix(matrix)
+        self.shape = rows.shape
         self.register_buffer("columns", torch.tensor(rows.indices), persistent=False)
         self.register_buffer("starts", torch.tensor(rows.indptr), persistent=False)
         self.register_buffer("weights", torch.from_numpy(rows.data.astype(np.float32)), persistent=False)
 
-    def times(self, dense: Tensor) -> Tensor:
+    def times(self, dense: Tensor, weights: Tensor | None = None) -> Tensor:
         return functional.embedding_bag(
             self.columns,
-            dense.detach().to(self.weights.dtype).contiguous(),
+            dense.detach().float().contiguous(),
             self.starts,
             mode="sum",
-            per_sample_weights=self.weights,
+            per_sample_weights=self.weights if weights is None else weights.detach().float().contiguous(),
             include_last_offset=True,
         )
+
+    def dots(self, left: Tensor, right: Tensor) -> Tensor:
+        """The entries of left @ right.T where this matrix has one."""
+        with warnings.catch_warnings(action="ignore"), torch.autocast(left.device.type, enabled=False):
+            pattern = torch.sparse_csr_tensor(self.starts, self.columns, self.weights, self.shape)
+            return torch.sparse.sampled_addmm(pattern, left.detach().float(), right.detach().float().T, beta=0).values()
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, dense: Tensor, matrix: _Rows, transpose: _Rows) -> Tensor:
+    def forward(ctx: Any, dense: Tensor, matrix: Rows, transpose: Rows) -> Tensor:
         ctx.transpose = transpose
         return matrix.times(dense)
 
@@ -50,9 +59,25 @@ class SparseMatrix(nn.Module):
 
     def __init__(self, matrix: sparse.spmatrix, *, symmetric: bool = False) -> None:
         super().__init__()
-        self.shape = matrix.shape
-        self.rows = _Rows(matrix)
-        self.transpose = self.rows if symmetric else _Rows(matrix.T)
+        self.rows = Rows(matrix)
+        self.transpose = self.rows if symmetric else Rows(matrix.T)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         return _Product.apply(dense, self.rows, self.transpose)
+
+
+class Redrawn(SparseMatrix):
+    """`matrix` in evaluation; in training, what `draw` gave before this epoch."""
+
+    def __init__(
+        self, matrix: sparse.spmatrix, draw: Callable[[], sparse.spmatrix], *, symmetric: bool = False
+    ) -> None:
+        super().__init__(matrix, symmetric=symmetric)
+        self.draw, self.symmetric = draw, symmetric
+        self.drawn: SparseMatrix | None = None
+
+    def redraw(self) -> None:
+        self.drawn = SparseMatrix(self.draw(), symmetric=self.symmetric).to(self.rows.weights.device)
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return self.drawn @ dense if self.training and self.drawn is not None else super().__matmul__(dense)

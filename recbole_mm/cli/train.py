@@ -1,6 +1,7 @@
 """`recbole-mm train`"""
 
 import argparse
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ def _files(text: str) -> list[str]:
 def run(arguments: argparse.Namespace) -> None:
     from recbole_mm import resume, train
 
+    # RecBole's use of deprecated torch calls is nothing that a user can mend.
+    warnings.filterwarnings("ignore", module=r"recbole\.")
     named = {name: getattr(arguments, name) for name in ("model", "dataset", "data_path", "config_files")}
     options = arguments.options | {name: value for name, value in named.items() if value}
     if not arguments.resume:

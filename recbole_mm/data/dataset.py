@@ -19,7 +19,7 @@ from dataset_converters.errors import InputError, nearest
 from recbole_mm.data.atomic import AtomicFile
 from recbole_mm.data.content import Content
 from recbole_mm.data.sources import gather_content
-from recbole_mm.options import choice
+from recbole_mm.options import choice, refusals
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class MultiModalDataset(Dataset):
 
     def build(self) -> list["MultiModalDataset"]:
         hides_valid = choice(self.config, "mask_at_test", ("train_valid", "train")) == "train_valid"
-        with torch.random.fork_rng(devices=[]):
+        with refusals("split this dataset as eval_args asks"), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config["split_seed"])
             parts = super().build()
         if len(parts) != 3:
@@ -73,8 +73,11 @@ class MultiModalDataset(Dataset):
         return parts
 
     def _data_processing(self) -> None:
-        # Notes on what will change in pandas 3, which this package does not admit.
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        # The warnings are about pandas 3, which this package does not admit.
+        with (
+            refusals("filter and prepare this dataset"),
+            warnings.catch_warnings(action="ignore", category=FutureWarning),
+        ):
             super()._data_processing()
 
     def _download(self) -> None:

@@ -26,7 +26,7 @@ def loading(option: str, folder: Path) -> Iterator[Any]:
     """The `transformers` module, kept quiet, with its failures put as a mistake in `option`."""
     import transformers
 
-    verbosity = transformers.logging.get_verbosity()
+    verbosity, had_bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -37,6 +37,8 @@ def loading(option: str, folder: Path) -> Iterator[Any]:
         ) from error
     finally:
         transformers.logging.set_verbosity(verbosity)
+        if had_bars:
+            transformers.logging.enable_progress_bar()
 
 
 class Tower(nn.Module):

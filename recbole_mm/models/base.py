@@ -9,7 +9,10 @@ from recbole.utils import InputType
 from torch import Tensor, nn
 
 from dataset_converters.errors import InputError
+from recbole_mm.allocator import keep_freed_memory
+from recbole_mm.blocks import layers
 from recbole_mm.blocks.losses import dot
+from recbole_mm.blocks.sparse import Redrawn
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders import frozen
 from recbole_mm.options import Options
@@ -22,16 +25,29 @@ class Batch(NamedTuple):
     positives: Tensor
     negatives: Tensor
 
+    @property
+    def items(self) -> Tensor:
+        """The positives, then the negatives."""
+        return torch.cat([self.positives, self.negatives])
+
+    def rows(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The three sets of rows from a table of users and a table of items."""
+        positives, negatives = items.index_select(0, self.items).chunk(2)
+        return users.index_select(0, self.users), positives, negatives
+
 
 class MultiModalRecommender(GeneralRecommender):
     """Subclasses give `vectors` and `loss`. Row 0 of users and of items is RecBole's padding."""
 
     multi_modal = True
     input_type = InputType.PAIRWISE
-    defaults: ClassVar[dict[str, Any]] = {}  # the options of a model that has no file in properties/model
+    # A subclass with no file in properties/model declares its options like this.
+    defaults: ClassVar[dict[str, Any]] = {"learning_rate_decay": 1.0}  # the factor over 50 epochs
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
+        keep_freed_memory()
+        self.config = config
         self.fingerprint = dataset.fingerprint()
         self._kept: tuple[Tensor, Tensor] | None = None
 
@@ -44,6 +60,8 @@ class MultiModalRecommender(GeneralRecommender):
 
     def start_epoch(self) -> None:
         """Called by our trainer before each epoch."""
+        for graph in [module for module in self.modules() if isinstance(module, Redrawn)]:
+            graph.redraw()
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The optimiser's groups; override to give some parameters their own `lr`."""
@@ -54,10 +72,11 @@ class MultiModalRecommender(GeneralRecommender):
         """One vector an item for each modality, from the frozen encoders or from the dataset's files."""
         return {name: frozen.features(name, content, config).values for name, content in dataset.content.items()}
 
-    def node_table(self, width: int) -> nn.Parameter:
-        """User rows above item rows, each part started as a Xavier-uniform table of its own."""
-        parts = [nn.init.xavier_uniform_(torch.empty(rows, width)) for rows in (self.n_users, self.n_items)]
-        return nn.Parameter(torch.cat(parts))
+    def node_table(self, width: int, xavier: layers.Xavier = "uniform") -> nn.Parameter:
+        """User rows above item rows, each part started as a table of its own."""
+        return nn.Parameter(
+            torch.cat([layers.table(rows, width, xavier=xavier) for rows in (self.n_users, self.n_items)])
+        )
 
     def split(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
         users, items = nodes.split([self.n_users, self.n_items])
@@ -66,7 +85,7 @@ class MultiModalRecommender(GeneralRecommender):
     def batch_rows(self, nodes: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The batch's three sets of rows from a table of users above items."""
         # One look-up has one dense gradient; and unlike `nodes[index]` it adds up in a fixed order.
-        index = torch.cat([batch.users, batch.positives + self.n_users, batch.negatives + self.n_users])
+        index = torch.cat([batch.users, batch.items + self.n_users])
         users, positives, negatives = nodes.index_select(0, index).chunk(3)
         return users, positives, negatives
 

@@ -32,7 +32,6 @@ class UGT(MultiModalRecommender):
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        self.config = config
         width, n_modalities = config["embedding_size"], len(dataset.content)
         if width < n_modalities:
             raise InputError(f"embedding_size must be at least {n_modalities}, the number of modalities.")
@@ -45,6 +44,7 @@ class UGT(MultiModalRecommender):
         self.log_temperature = nn.Parameter(torch.tensor(max(config["itc_temperature"], losses.MIN_TEMPERATURE)).log())
         encoder = build_encoder(dataset.content, config, width // n_modalities)
         self.register_buffer("present", encoder.present, persistent=False)
+        self.has_gaps = not encoder.present[1:].all()
         self.content = ItemTable(
             encoder,
             (self.n_items, n_modalities, width // n_modalities),
@@ -54,11 +54,14 @@ class UGT(MultiModalRecommender):
 
     def fuse(self, modalities: Tensor) -> Tensor:
         """Equation 4. A missing modality takes the mean of the items that have it."""
-        present = self.present[..., None]
-        mean = (modalities.detach() * present).sum(0) / present.sum(0)
-        weights = self.fusion_logits.softmax(0) * (self.config["content_scale"] * math.sqrt(len(mean)))
-        fused = (torch.where(present, modalities, mean) * weights[:, None]).flatten(1)
-        return functional.pad(fused, (0, self.ids.shape[1] - fused.shape[1]))
+        _, n_modalities, size = modalities.shape
+        fused = modalities.flatten(1)
+        if self.has_gaps:
+            present = self.present.repeat_interleave(size, dim=1)
+            fused = torch.where(present, fused, (fused.detach() * present).sum(0) / present.sum(0))
+        weights = self.fusion_logits.softmax(0) * (self.config["content_scale"] * math.sqrt(n_modalities))
+        fused, spare = fused * weights.repeat_interleave(size), self.ids.shape[1] - fused.shape[1]
+        return functional.pad(fused, (0, spare)) if spare else fused
 
     def nodes(self, modalities: Tensor) -> Tensor:
         """Equations 2 and 3. They are linear, so one pass of L products gives the mean of all layers."""

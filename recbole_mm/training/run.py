@@ -101,7 +101,7 @@ def _run(config: Settings, folder: RunFolder) -> Result:
         if folder.last.exists():
             folder.check_ids(*ids)
             trainer.resume_checkpoint(folder.last)
-        folder.result.unlink(missing_ok=True)  # it would describe other weights until this run ends
+        folder.discard_stale()
         write_yaml(folder.settings, config.resolved())
         folder.write_ids(*ids)
         try:
@@ -110,7 +110,7 @@ def _run(config: Settings, folder: RunFolder) -> Result:
             trainer.tensorboard.close()
         valid = valid or trainer.evaluate(valid_data)
         test = trainer.evaluate(test_data)
-        if isinstance(test_data, Ranking):
+        if test and isinstance(test_data, Ranking):
             folder.write_per_user(test_data.per_user(trainer.top_items, trainer.evaluator))
         result = Result(
             folder.path,

@@ -63,6 +63,11 @@ class RunFolder:
             raise InputError(f"{path} is not a run folder: it has no settings.yaml. Give the --output_dir of the run.")
         return folder
 
+    def discard_stale(self) -> None:
+        """Results that would describe other weights, and the drafts that a kill left."""
+        for file in (self.result, self.per_user, *self.path.glob(".*.pt.*.tmp")):
+            file.unlink(missing_ok=True)
+
     def write_ids(self, users: list[str], items: list[str]) -> None:
         tables = {"format_version": FORMAT_VERSION, "users": users, "items": items}
         write_text(self.ids, json.dumps(tables, ensure_ascii=False))

@@ -112,10 +112,8 @@ class MultiModalTrainer(Trainer):
             self.start_epoch += 1
             validates = valid_data and self.eval_step > 0
             improved = self.start_epoch % self.eval_step == 0 and self._validate(valid_data) if validates else True
-            if improved:
-                self.best_epoch = epoch + 1
-                if saved:
-                    self._save_checkpoint(epoch)
+            if improved and saved:
+                self._save_checkpoint(epoch)
             if self.resume_file:
                 checkpoint.save(self._state(epoch) | self._resumable(train_data), self.resume_file)
             self._report(verbose, improved)
@@ -151,6 +149,9 @@ class MultiModalTrainer(Trainer):
             return super()._train_epoch(train_data, epoch_idx, loss_func, show_progress)
         self.model.train()
         self.model.start_epoch()
+        decay = self.config["learning_rate_decay"] ** (epoch_idx / 50)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group.setdefault("initial_lr", group["lr"]) * decay
         total = torch.zeros((), device=self.device)
         for batch in tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress):
             self.optimizer.zero_grad()
@@ -220,6 +221,7 @@ class MultiModalTrainer(Trainer):
         return {"optimizer": self.optimizer.state_dict(), "random": random_state.capture(train_data)}
 
     def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
+        self.best_epoch = epoch + 1
         # Where there is a file to resume from, the best weights need not carry the optimiser too.
         state = self._state(epoch) | ({} if self.resume_file else self._resumable())
         checkpoint.save(state, kwargs.get("saved_model_file", self.saved_model_file))

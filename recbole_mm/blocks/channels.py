@@ -1,0 +1,25 @@
+"""The encoder of SLMRec and MMGCL: a LightGCN channel for the IDs and one for each modality, with one user table."""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recbole_mm.blocks import layers
+
+
+class Channels(nn.Module):
+    def __init__(self, n_users: int, n_items: int, features: Collection[Tensor], width: int) -> None:
+        super().__init__()
+        self.count = 1 + len(features)
+        self.users, self.items = layers.table(n_users, width), layers.table(n_items, width)
+        self.project = layers.FeatureMaps(map(functional.normalize, features), width, "uniform")
+        self.read_user, self.read_item = (layers.affine(self.count * width, width, "uniform") for _ in range(2))
+
+    def forward(self) -> Tensor:
+        """Users above items, with the channels side by side, so that one product propagates them all."""
+        return torch.cat([self.users.repeat(1, self.count), torch.cat([self.items, *self.project()], dim=1)])
+
+    def read(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+        return self.read_user(users), self.read_item(items)

@@ -1,0 +1,73 @@
+"""Each row's nearest neighbours, found in blocks of rows so that no square matrix is held. Row 0 is padding."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+from recbole_mm.blocks.top_k import top_k
+
+_BLOCK_ROWS = 256
+
+
+class Neighbours(NamedTuple):
+    """Rows x k, best first. A slot without a neighbour has column 0 and score 0."""
+
+    columns: Tensor
+    scores: Tensor
+
+    def graph(self, *, weighted: bool) -> sparse.csr_matrix:
+        """The directed graph, with ones or with the scores; a negative score counts as no edge."""
+        columns = self.columns.cpu().numpy()
+        weights = self.scores.detach().cpu().numpy().clip(min=0) if weighted else np.ones(columns.shape, np.float32)
+        rows, slots = np.nonzero(weights * (columns > 0))
+        return sparse.csr_matrix((weights[rows, slots], (rows, columns[rows, slots])), (len(columns),) * 2)
+
+
+@torch.no_grad()
+def best(scores_of: Callable[[slice], Tensor], n_rows: int, k: int) -> Neighbours:
+    """`scores_of` gives a fresh block of rows of the square matrix; minus infinity bars a pair."""
+    columns, scores = [], []
+    for start in range(0, n_rows, _BLOCK_ROWS):
+        block = scores_of(slice(start, start + _BLOCK_ROWS))
+        block[:, 0] = -torch.inf
+        columns.append(top_k(block, min(k, n_rows - 1)))
+        scores.append(block.gather(1, columns[-1]))
+    barred = torch.cat(scores).isinf()
+    barred[0] = True
+    return Neighbours(torch.cat(columns).masked_fill(barred, 0), torch.cat(scores).masked_fill(barred, 0))
+
+
+def by_cosine(vectors: Tensor, k: int) -> Neighbours:
+    """A row takes part itself, so it is normally its own first neighbour."""
+    unit = functional.normalize(vectors.detach())
+    return best(lambda rows: unit[rows] @ unit.T, len(unit), k)
+
+
+def shared_counts(pairs: sparse.spmatrix, *, at_least: int = 1, k: int | None = None) -> sparse.csr_matrix:
+    """How many columns each two different rows of `pairs` share; with `k`, only each row's largest counts."""
+    pairs, transposed = sparse.csr_matrix(pairs), sparse.csr_matrix(pairs.T)
+    blocks = []
+    for start in range(0, pairs.shape[0], 4 * _BLOCK_ROWS):
+        block = (pairs[start : start + 4 * _BLOCK_ROWS] @ transposed).tocoo()
+        block.data *= (block.data >= at_least) & (block.row + start != block.col)
+        block.eliminate_zeros()
+        if k is not None:
+            rows, _, columns, counts = ranked(block, k)
+            block = sparse.coo_matrix((counts, (rows, columns)), block.shape)
+        blocks.append(block)
+    return sparse.vstack(blocks, format="csr")
+
+
+def ranked(matrix: sparse.spmatrix, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Row, rank, column and value of each row's `k` largest entries. Ties go to the lower column."""
+    entries = sparse.csr_matrix(matrix).sorted_indices().tocoo()
+    entries.eliminate_zeros()
+    order = np.lexsort((-entries.data, entries.row))
+    ranks = np.arange(entries.nnz) - np.searchsorted(entries.row, entries.row)
+    kept = order[ranks < k]
+    return entries.row[kept], ranks[ranks < k], entries.col[kept], entries.data[kept]

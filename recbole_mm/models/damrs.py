@@ -1,0 +1,98 @@
+"""DA-MRS: "Improving Multi-modal Recommender Systems by Denoising and Aligning Multi-modal Content and User Feedback",
+Xv et al., KDD 2024.
+
+    [X ; E] = LightGCN([P ; Q]);  H_g = S_g Q for each modality and for co-purchases;  H = their mean
+    s(u, i) = <X_u, E_i + H_i>
+    loss = BPR weighted by how far the views trust each pair + alpha x user alignment + beta x item alignment
+"""
+
+from functools import reduce
+
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recbole_mm.blocks import graphs, losses, neighbours
+from recbole_mm.blocks.sparse import SparseMatrix
+from recbole_mm.blocks.top_k import top_k
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+_CO_PURCHASED, _MIN_SHARED = 2, 2
+_ALIGNED = 10
+
+
+class DAMRS(MultiModalRecommender):
+    """Keeps the content links on which all modalities agree, and discounts interactions that they doubt."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        features, pairs = self.frozen_features(config, dataset), dataset.pairs()
+        self.ids = self.node_table(config["embedding_size"])
+        self.graph = graphs.adjacency(pairs)
+        bought = neighbours.shared_counts(pairs.T, at_least=_MIN_SHARED, k=_CO_PURCHASED).sign()
+        units = [functional.normalize(rows.to(config["device"])) for rows in features.values()]
+        views = [
+            *(_agreed_graph(unit, units, config["knn_k"]) for unit in units),
+            bought + sparse.identity(self.n_items),
+        ]
+        self.item_graphs = nn.ModuleList(SparseMatrix(graphs.normalised(view, "symmetric")) for view in views)
+
+    def encode(self) -> tuple[Tensor, Tensor, Tensor]:
+        """X, E, and the H_g as views x items x width."""
+        users, items = self.split(graphs.propagate(self.graph, self.ids, self.config["n_layers"]))
+        ids, depth = self.split(self.ids)[1], self.config["n_item_layers"]
+        return users, items, torch.stack([graphs.power(graph, ids, depth) for graph in self.item_graphs])  # type: ignore[arg-type]
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        users, items, views = self.encode()
+        return users, items + views.mean(0)
+
+    def loss(self, batch: Batch) -> Tensor:
+        users, items, views = self.encode()
+        related, views = views.mean(0), functional.normalize(views, dim=2)
+        user, positive, negative = batch.rows(users, items + related)
+        with torch.no_grad():
+            trust = losses.dot(user, views[:, batch.positives]).sigmoid()
+            mean, baseline = trust.mean(0), losses.dot(user, views[:, batch.negatives]).sigmoid().mean()
+            for_pair, against_pair = (
+                mean * (-2 * trust.var(0)).exp(),
+                (trust.amax(0) - baseline).relu() * (mean < baseline),
+            )
+        margin = losses.dot(user, positive - negative)
+        loss = -(for_pair * functional.logsigmoid(margin) + against_pair * functional.logsigmoid(-margin)).mean()
+        distinct, user = batch.items.unique(), users.index_select(0, batch.users.unique())
+        x, y = (user @ functional.normalize(table.index_select(0, distinct)).T for table in (items, related))
+        # The two-way KL divergence between Bernoulli laws with these logits.
+        loss = loss + self.config["user_alignment_weight"] * ((x.sigmoid() - y.sigmoid()) * (x - y)).mean()
+        return loss + self.config["item_alignment_weight"] * self.item_alignment(views[:, 1:], distinct - 1)
+
+    def item_alignment(self, views: Tensor, items: Tensor) -> Tensor:
+        """Draws an item to those that all views find close, and less to those that only this view does."""
+        k, terms = min(_ALIGNED, (views.shape[1] - 1) // 2), []
+        cosines = [view.index_select(0, items) @ view.T for view in views]
+        chances = [block.detach().softmax(1) for block in cosines]
+        agreed = reduce(torch.add, chances)
+        for block, chance in zip(cosines, chances, strict=True):
+            close = top_k(agreed + chance, k)
+            next_close = top_k(chance.scatter_(1, close, 0), k)
+            odds = (block / self.config["temperature"]).exp_()
+            first, second = odds.gather(1, torch.cat([close, next_close], dim=1)).unflatten(1, (2, k)).sum(2).unbind(1)
+            total = odds.sum(1)
+            terms.append(-(first / total + 1e-9).log() - (second / (total - first) + 1e-9).log())
+        return torch.cat(terms).mean()
+
+
+def _agreed_graph(unit: Tensor, units: list[Tensor], k: int) -> sparse.csr_matrix:
+    """The nearest in one modality, among pairs that are at least as close as the average pair in every one."""
+    averages = [other[1:].mean(0).square().sum() for other in units]
+
+    def scores_of(rows: slice) -> Tensor:
+        scores = unit[rows] @ unit.T
+        for other, average in zip(units, averages, strict=True):
+            scores.masked_fill_((scores if other is unit else other[rows] @ other.T) < average, -torch.inf)
+        return scores
+
+    return neighbours.best(scores_of, len(unit), k).graph(weighted=False)

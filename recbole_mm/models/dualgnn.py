@@ -1,0 +1,77 @@
+"""DualGNN: "Dual Graph Neural Network for Multimedia Recommendation", Wang et al., IEEE TMM 2021.
+
+X_m = unit([P_m ; MLP(F_m)]);  H_m = X_m + A X_m + A^2 X_m
+Y_i = sum_m H_m,i;  a_u = sum_m w_m,u H_m,u;  X = a + U a;  s(u, i) = <X_u, Y_i>
+U = softmax of the numbers of items that a user shares with each of the k users who share most
+"""
+
+from functools import partial
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recbole_mm.blocks import graphs, layers, losses, neighbours
+from recbole_mm.blocks.sparse import Redrawn
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+
+class DualGNN(MultiModalRecommender):
+    """A LightGCN for each modality, weighted by each user, and a graph of users with shared items."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), config["embedding_size"]
+        hidden, k = config["hidden_size"], config["user_knn_k"]
+        self.graph = graphs.adjacency(pairs)
+        shared = neighbours.shared_counts(pairs, k=k)
+        self.user_graph = Redrawn(_row_softmax(shared), partial(_refilled, shared, k))
+        self.tastes = nn.ParameterList(layers.table(self.n_users, width, xavier="normal") for _ in features)
+        self.modality_weights = nn.Parameter(layers.table(self.n_users, len(features), xavier="normal").softmax(1))
+        self.project = nn.ModuleList(
+            layers.FeatureMap(
+                rows, nn.Sequential(nn.Linear(rows.shape[1], hidden), nn.LeakyReLU(), nn.Linear(hidden, width))
+            )
+            for rows in features.values()
+        )
+        self.add_item_graph(features)
+
+    def add_item_graph(self, features: dict[str, Tensor]) -> None:
+        """DualGNN has none."""
+
+    def join(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+        """From nodes x modalities x width to one vector a node."""
+        return users.sum(1), items.sum(1)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        starts = [torch.cat([tastes, project()]) for tastes, project in zip(self.tastes, self.project, strict=True)]
+        start = functional.normalize(torch.stack(starts, dim=1), dim=2)
+        nodes = graphs.propagate(self.graph, start.flatten(1), self.config["n_layers"], combine="sum")
+        users, items = self.split(nodes.view_as(start))
+        users, items = self.join(users * self.modality_weights[..., None], items)
+        return users + self.user_graph @ users, items
+
+    def loss(self, batch: Batch) -> Tensor:
+        tastes = (table.index_select(0, batch.users) for table in self.tastes)
+        penalty = losses.mean_square(*tastes, self.modality_weights)
+        return losses.bpr(*batch.rows(*self.vectors()), base=2) + self.config["reg_weight"] * penalty
+
+
+def _row_softmax(counts: sparse.csr_matrix, repeats: np.ndarray | float = 1.0) -> sparse.csr_matrix:
+    odds = counts.astype(float)
+    odds.data = repeats * np.exp(odds.data - counts.max(axis=1).toarray().ravel().repeat(counts.getnnz(axis=1)))
+    return graphs.normalised(odds, "row")
+
+
+def _refilled(counts: sparse.csr_matrix, k: int) -> sparse.csr_matrix:
+    """A list shorter than k grows by copying one of its slots so far, again and again."""
+    lengths = counts.getnnz(axis=1)
+    slots = counts.indptr[:-1, None] + np.arange(k)
+    for slot in range(1, k):
+        short = np.flatnonzero((lengths > 0) & (lengths <= slot))
+        slots[short, slot] = slots[short, torch.randint(slot, (len(short),)).numpy()]
+    return _row_softmax(counts, np.bincount(slots[lengths > 0].ravel(), minlength=counts.nnz))

@@ -1,0 +1,61 @@
+"""GRCN: "Graph-Refined Convolutional Network for Multimedia Recommendation with Implicit Feedback",
+Wei et al., ACM MM 2020.
+
+    X_m = unit([P_m ; lrelu(Aff(F_m))]);  e_m = softmax of <X_m,a, X_m,b> over each node's neighbours
+    C_m = X_m + e_m X_m;  W = relu(max over m of the sender's trust in m times e_m)
+    H = Z + W Z + W W Z, with Z a table of unit rows;  Y = [H | C_1 | ...];  s(u, i) = <Y_u, Y_i>
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.utils import softmax
+
+from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks.edges import Edges, Weighted
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+
+class GRCN(MultiModalRecommender):
+    """Weighs each interaction by how well the item's content suits the user, then convolves."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), config["embedding_size"]
+        n_nodes = self.n_users + self.n_items
+        self.edges, self.to_users = Edges(graphs.bipartite(pairs)), Edges(pairs)
+        self.ids = layers.table(n_nodes, width, xavier="normal")
+        self.trust = layers.table(n_nodes, len(features), xavier="normal")
+        self.tastes = nn.ParameterList(layers.table(self.n_users, width, xavier="normal") for _ in features)
+        self.project = layers.FeatureMaps(features.values(), width, "normal")
+
+    def nodes(self) -> Tensor:
+        contents, attentions = [], []
+        for tastes, projected in zip(self.tastes, self.project(), strict=True):
+            users, items = functional.normalize(tastes), functional.normalize(functional.leaky_relu(projected))
+            for _ in range(self.config["routing_rounds"]):
+                users = functional.normalize(
+                    users + self.to_users.times(_attention(self.to_users, users, items), items)
+                )
+            start = torch.cat([users, items])
+            attentions.append(_attention(self.edges, start, start))
+            contents.append(start + self.edges.times(attentions[-1], start))
+        weights = (self.trust.index_select(0, self.edges.senders) * torch.stack(attentions, dim=1)).amax(1).relu()
+        refined = Weighted(self.edges, weights)
+        ids = graphs.propagate(refined, functional.normalize(self.ids), self.config["n_layers"], combine="sum")
+        return torch.cat([ids, *contents], dim=1)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.split(self.nodes())
+
+    def loss(self, batch: Batch) -> Tensor:
+        users, positives, negatives = self.batch_rows(self.ids, batch)
+        tastes = (table.index_select(0, batch.users) for table in self.tastes)
+        penalty = losses.mean_square(users, torch.cat([positives, negatives]), *tastes)
+        return losses.bpr(*self.batch_rows(self.nodes(), batch)) + self.config["reg_weight"] * penalty
+
+
+def _attention(edges: Edges, receiving: Tensor, sending: Tensor) -> Tensor:
+    return softmax(edges.dots(receiving, sending), edges.receivers, num_nodes=len(receiving))

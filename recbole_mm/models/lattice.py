@@ -1,0 +1,75 @@
+"""LATTICE: "Mining Latent Structures for Multimedia Recommendation", Zhang et al., ACM MM 2021.
+
+O_m = the kNN graph of F_m;  T_m = that of Aff_m(F_m);  w = softmax of learned logits
+S = (1 - c) Sym(sum_m w_m T_m) + c sum_m w_m O_m, rebuilt with gradient at each epoch's first step
+[X ; H] = mean of layers of [P ; Q] on D^-1 (J + I);  Y = H + unit(S^n Q);  s(u, i) = <X_u, Y_i>
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recbole_mm.blocks import graphs, layers, losses, neighbours
+from recbole_mm.blocks.sparse import SparseMatrix
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.encoders.item_graphs import content_neighbours
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+
+class LATTICE(MultiModalRecommender):
+    """Learns a graph of items from their content, and adds it to a user-item GCN."""
+
+    first_columns: Tensor
+    first_weights: Tensor
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        features, width = self.frozen_features(config, dataset), config["embedding_size"]
+        self.ids = self.node_table(width)
+        self.graph = graphs.adjacency(dataset.pairs(), "row", self_loops=True)
+        self.project = layers.FeatureMaps(features.values(), width, trainable=config["trainable_features"])
+        self.modality_logits = nn.Parameter(torch.full((len(features),), 0.5))
+        first = [content_neighbours(rows, config["knn_k"], config) for rows in features.values()]
+        self.register_buffer("first_columns", torch.cat([part.columns for part in first], dim=1), persistent=False)
+        self.register_buffer("first_weights", torch.cat([_symmetric(*part) for part in first], dim=1), persistent=False)
+        self.item_graph: SparseMatrix | None = None
+
+    def start_epoch(self) -> None:
+        self.item_graph = None
+
+    def learned_graph(self) -> neighbours.Neighbours:
+        """S as a few weighted columns a row. Only the chosen cosines are computed with gradient."""
+        columns, cosines = [], []
+        for vectors in map(functional.normalize, self.project()):
+            columns.append(neighbours.by_cosine(vectors, self.config["knn_k"]).columns)
+            cosines.append(losses.dot(vectors[:, None], functional.embedding(columns[-1], vectors)) * (columns[-1] > 0))
+        mix = self.modality_logits.softmax(0).repeat_interleave(columns[0].shape[1])
+        learned = _symmetric(torch.cat(columns, dim=1), mix * torch.cat(cosines, dim=1))
+        share = self.config["initial_graph_share"]
+        weights = torch.cat([(1 - share) * learned, share * mix * self.first_weights], dim=1)
+        return neighbours.Neighbours(torch.cat([*columns, self.first_columns], dim=1), weights)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        related = self.split(self.ids)[1]
+        if self.training and self.item_graph is not None:
+            related = graphs.power(self.item_graph, related, self.config["n_item_layers"])
+        else:
+            graph = self.learned_graph()
+            for _ in range(self.config["n_item_layers"]):
+                related = functional.embedding_bag(graph.columns, related, per_sample_weights=graph.scores, mode="sum")
+            if self.training:
+                self.item_graph = SparseMatrix(graph.graph(weighted=True)).to(related.device)
+        users, items = self.split(graphs.propagate(self.graph, self.ids, self.config["n_layers"]))
+        return users, items + functional.normalize(related)
+
+    def loss(self, batch: Batch) -> Tensor:
+        rows = batch.rows(*self.vectors())
+        return losses.bpr(*rows) + self.config["reg_weight"] * losses.squared_norm(*rows)
+
+
+def _symmetric(columns: Tensor, weights: Tensor) -> Tensor:
+    """`graphs.normalised` for rows of equal length, with gradient."""
+    weights = weights.relu()
+    scale = weights.sum(1, keepdim=True).clamp(min=1e-7).rsqrt()
+    return weights * scale * functional.embedding(columns, scale).squeeze(2)

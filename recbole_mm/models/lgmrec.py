@@ -1,0 +1,87 @@
+"""LGMRec: "Local and Global Graph Learning for Multimodal Recommendation", Guo et al., AAAI 2024.
+
+C = LightGCN([P ; Q]);  H_m = A^2 [the users' means of F_m W_m ; F_m W_m]
+I_m, U_m = Gumbel-softmax memberships of items and users in h hyperedges, from F_m V_m and R F_m V_m
+G_m = [U_m ; I_m] I_m^T (I_m I_m^T)^(n-1) C_items;  Y = C + sum_m unit(H_m) + alpha unit(sum_m G_m)
+loss = BPR + gamma x the contrast of a node's G between modalities, against all nodes of its kind + lambda |Y|
+"""
+
+from itertools import combinations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks.sparse import SparseMatrix
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+
+class LGMRec(MultiModalRecommender):
+    """Adds to LightGCN the content of near nodes, and that of far ones through a few learned hyperedges."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), config["embedding_size"]
+        self.ids = self.node_table(width)
+        self.graph = graphs.adjacency(pairs)
+        self.history_sum, self.history_mean = SparseMatrix(pairs), SparseMatrix(graphs.normalised(pairs, "row"))
+        self.sizes = [width, config["hyperedge_count"]]
+        self.project = layers.FeatureMaps(features.values(), sum(self.sizes), "uniform", bias=False)
+
+    def memberships(self, item_logits: Tensor) -> Tensor:
+        logits = torch.cat([self.history_sum @ item_logits, item_logits])
+        if self.training or self.config["noisy_ranking"]:
+            logits = logits - torch.empty_like(logits).exponential_().clamp(min=1e-20).log()
+        return functional.dropout(
+            (logits / self.config["temperature"]).softmax(1), self.config["dropout"], self.training
+        )
+
+    def encode(self, batch: Batch | None = None) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """Y, of all nodes or of the batch's rows; and each G_m as its two factors, nodes x h and h x d."""
+
+        def chosen(nodes: Tensor) -> Tensor:
+            return nodes if batch is None else torch.cat(self.batch_rows(nodes, batch))
+
+        behaviour = graphs.propagate(self.graph, self.ids, self.config["n_layers"])
+        rows, factors = chosen(behaviour), []
+        for content, logits in (projected.split(self.sizes, dim=1) for projected in self.project()):
+            start = torch.cat([self.history_mean @ content, content])
+            rows = rows + functional.normalize(chosen(graphs.power(self.graph, start, self.config["n_content_layers"])))
+            members = self.memberships(logits)
+            items = members[self.n_users + 1 :]
+            overlap = torch.linalg.matrix_power(items.T @ items, self.config["hyper_layer_count"] - 1)
+            factors.append((members, overlap @ (items.T @ behaviour[self.n_users + 1 :])))
+        distant = torch.stack([chosen(members) @ hyperedges for members, hyperedges in factors]).sum(0)
+        return rows + self.config["global_weight"] * functional.normalize(distant), factors
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.split(self.encode()[0])
+
+    def contrast(self, first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
+        """Summed over the batch. G has rank h, so the cosines with all nodes are taken at that width."""
+        members, hyperedges = second
+        hyperedges = hyperedges / hyperedges.detach().norm().clamp(min=1e-12)
+        keys = members * losses.dot(members @ (hyperedges @ hyperedges.T), members).clamp(min=1e-12).rsqrt()[:, None]
+        total = keys.new_zeros(())
+        for nodes, own, others in zip(
+            (batch.users, batch.positives), self.split(first[0]), self.split(keys), strict=True
+        ):
+            distinct, counts = nodes.unique(return_counts=True)
+            queries = (
+                functional.normalize(own.index_select(0, distinct) @ first[1])
+                @ hyperedges.T
+                / self.config["temperature"]
+            )
+            matching = (counts * losses.dot(queries, others.index_select(0, distinct))).sum()
+            total = total + losses.log_partition(queries, others[1:], counts) - matching
+        return total
+
+    def loss(self, batch: Batch) -> Tensor:
+        nodes, factors = self.encode(batch)
+        rows = nodes.chunk(3)
+        contrast = sum(self.contrast(*pair, batch) for pair in combinations(factors, 2))
+        penalty = losses.frobenius_norm(*rows)
+        return losses.bpr(*rows) + self.config["contrastive_weight"] * contrast + self.config["reg_weight"] * penalty

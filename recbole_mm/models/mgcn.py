@@ -1,0 +1,72 @@
+"""MGCN: "Multi-View Graph Convolutional Network for Multimedia Recommendation", Yu et al., ACM MM 2023.
+
+C = LightGCN([P ; Q]);  J_m = S_m^n (Q * gate(Aff(F_m))), with S_m a content graph;  H_m = [Rn J_m ; J_m]
+K = attention over the H_m;  D = (K + sum_m gate(C) * (H_m - K)) / (modalities + 1)
+Y = C + D;  s(u, i) = <Y_u, Y_i>;  loss = BPR + lambda |Y|^2 + gamma InfoNCE(D, C), for users and for items
+"""
+
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks.sparse import SparseMatrix
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.encoders.item_graphs import knn_graph
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+
+class MGCN(MultiModalRecommender):
+    """Gates item IDs by content, spreads them over content graphs, and fuses the views by behaviour."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), config["embedding_size"]
+        self.ids = self.node_table(width)
+        self.graph, self.to_users = graphs.adjacency(pairs), SparseMatrix(graphs.normalised_pairs(pairs))
+        self.project = layers.FeatureMaps(features.values(), width, trainable=config["trainable_features"])
+        self.item_graphs = nn.ModuleList(map(SparseMatrix, self.view_graphs(features)))
+        self.input_gates = nn.ModuleList(layers.gate(width) for _ in self.item_graphs)
+        self.taste_gates = nn.ModuleList(layers.gate(width) for _ in self.item_graphs)
+        self.add_fusion(width, len(features))
+
+    def view_graphs(self, features: dict[str, Tensor]) -> list[sparse.csr_matrix]:
+        return [knn_graph(rows, self.config["knn_k"], self.config, weighted=True) for rows in features.values()]
+
+    def add_fusion(self, width: int, modalities: int) -> None:
+        self.scorer = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1, bias=False))
+
+    def view_inputs(self) -> list[Tensor]:
+        return self.project()
+
+    def fuse(self, behaviour: Tensor, views: list[Tensor]) -> Tensor:
+        """D, row by row."""
+        stacked = torch.stack(views)
+        common = (self.scorer(stacked).softmax(0) * stacked).sum(0)
+        specific = (gate(behaviour) * (view - common) for gate, view in zip(self.taste_gates, views, strict=True))
+        return sum(specific, common) / (len(views) + 1)
+
+    def encode(self, batch: Batch | None = None) -> tuple[Tensor, Tensor]:
+        """C and D, of all nodes or of the batch's three sets of rows."""
+        ids = self.split(self.ids)[1]
+        spread = [
+            graphs.power(graph, ids * gate(content), self.config["n_item_layers"])  # type: ignore[arg-type]
+            for graph, gate, content in zip(self.item_graphs, self.input_gates, self.view_inputs(), strict=True)
+        ]
+        behaviour = graphs.propagate(self.graph, self.ids, self.config["n_layers"])
+        views = [(self.to_users @ items, items) for items in spread]
+        if batch is not None:
+            behaviour = torch.cat(self.batch_rows(behaviour, batch))
+        return behaviour, self.fuse(behaviour, [torch.cat(batch.rows(*view) if batch else view) for view in views])
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.split(torch.add(*self.encode()))
+
+    def loss(self, batch: Batch) -> Tensor:
+        behaviour, side = self.encode(batch)
+        rows = (behaviour + side).chunk(3)
+        views = list(zip(side.chunk(3), behaviour.chunk(3), strict=True))[:2]
+        contrast = sum(losses.info_nce(*pair, self.config["temperature"]) for pair in views)
+        penalty = losses.squared_norm(*rows)
+        return losses.bpr(*rows) + self.config["reg_weight"] * penalty + self.config["contrastive_weight"] * contrast

@@ -1,0 +1,65 @@
+"""PGL: "Mind Individual Information! Principal Graph Learning for Multimedia Recommendation", Yu et al., AAAI 2025.
+
+Z = [unit(Aff(F_1)) | ...];  [X ; H] = LightGCN([P ; Z]) on a principal subgraph in training, on all edges after
+Y = H + S Z, with S a frozen content graph;  s(u, i) = <X_u, Y_i>
+loss = BPR + gamma x the mean, over users and items, of InfoNCE between two dropped-out copies
+"""
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.sparse.linalg import svds
+from torch import Tensor
+from torch.nn import functional
+
+from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks.sparse import SparseMatrix
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.encoders.item_graphs import frozen_item_graph
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options, choice
+
+_SMALLEST_ENTRY = 1e-3
+
+
+class PGL(MultiModalRecommender):
+    """Trains on a principal subgraph, with item vectors made of content alone."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), config["embedding_size"]
+        self.users = layers.table(self.n_users, *[width] * len(features))
+        self.project = layers.FeatureMaps(features.values(), width, trainable=config["trainable_features"])
+        self.item_graph = frozen_item_graph(features, config)
+        if choice(config, "subgraph", ("local", "global")) == "local":
+            self.graph = self.training_graph = graphs.thinned_adjacency(pairs, config["edge_dropout"])
+        else:
+            self.graph, self.training_graph = graphs.adjacency(pairs), _principal_graph(pairs, width)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        content = torch.cat([functional.normalize(rows) for rows in self.project()], dim=1)
+        graph = self.training_graph if self.training else self.graph
+        users, items = self.split(graphs.propagate(graph, torch.cat([self.users, content]), self.config["n_layers"]))
+        return users, items + graphs.power(self.item_graph, content, self.config["n_item_layers"])
+
+    def loss(self, batch: Batch) -> Tensor:
+        rows = batch.rows(*self.vectors())
+        loss = losses.bpr(*rows)
+        for side in rows[:2] if self.config["contrastive_weight"] else ():
+            first, second = (functional.dropout(side, self.config["dropout"]) for _ in range(2))
+            loss = loss + self.config["contrastive_weight"] / 2 * losses.info_nce(
+                first, second, self.config["temperature"]
+            )
+        return loss
+
+
+def _principal_graph(pairs: sparse.csr_matrix, width: int) -> SparseMatrix:
+    """The leading singular triples, each scaled by a later singular value, without the small entries."""
+    # Each singular value of the users x items block occurs twice in the square graph.
+    rank = min(width // 2, min(pairs.shape) - 1)
+    left, values, right = svds(graphs.normalised_pairs(pairs), rank, random_state=0)  # smallest first
+    kept = max(rank // 4, 1)
+    users = left[:, -kept:] * values[-kept:] * values[:kept]
+    blocks = (part @ right[-kept:] for part in np.array_split(users, len(users) // 256 + 1))
+    principal = sparse.vstack([sparse.csr_matrix(block * (abs(block) >= _SMALLEST_ENTRY)) for block in blocks])
+    return SparseMatrix(graphs.bipartite(principal), symmetric=True)

@@ -1,0 +1,46 @@
+"""SLMRec: "Self-supervised Learning for Multimedia Recommendation", Tao et al., IEEE TMM 2022.
+
+C_0 = LightGCN([P ; Q]);  C_m = LightGCN([P ; Aff_m(unit(F_m))])
+x_u = Aff_U([C_0 | C_1 ...]);  y_i = Aff_I([C_0 | C_1 ...]);  s(u, i) = <x_u, y_i>
+loss = InfoNCE(x_u, y_i) + alpha x the alignment of an item's C_0 with each C_m, from fine to coarse
+"""
+
+from torch import Tensor, nn
+
+from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks.channels import Channels
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+
+class SLMRec(MultiModalRecommender):
+    """A LightGCN for each modality, trained by in-batch softmax and by aligning modalities with the IDs."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        features, width = self.frozen_features(config, dataset), config["embedding_size"]
+        self.graph = graphs.adjacency(dataset.pairs())
+        self.channels = Channels(self.n_users, self.n_items, features.values(), width)
+        self.id_heads, self.modality_heads = nn.ModuleList(), nn.ModuleList()
+        for stage in range(len(features)):
+            before, after = max(width >> max(stage - 1, 0), 1), max(width >> stage, 1)
+            widths = [(before, before), (before, after)] if stage else [(width, width)]
+            self.id_heads.append(nn.Sequential(*(layers.affine(*pair, "uniform") for pair in widths)))
+            self.modality_heads.append(layers.affine(width, after, "uniform"))
+
+    def nodes(self) -> Tensor:
+        return graphs.propagate(self.graph, self.channels(), self.config["n_layers"])
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.channels.read(*self.split(self.nodes()))
+
+    def loss(self, batch: Batch) -> Tensor:
+        users, items, _ = self.batch_rows(self.nodes(), batch)
+        loss = losses.info_nce(*self.channels.read(users, items), self.config["temperature"])
+        anchor, *modalities = items.chunk(self.channels.count, dim=1)
+        for id_head, head, rows in zip(self.id_heads, self.modality_heads, modalities, strict=True):
+            anchor = id_head(anchor)
+            alignment = losses.info_nce(anchor, head(rows), self.config["alignment_temperature"], cosine=False)
+            loss = loss + self.config["alignment_weight"] * alignment
+        return loss

@@ -1,0 +1,34 @@
+"""VBPR: "Visual Bayesian Personalized Ranking from Implicit Feedback", He and McAuley, AAAI 2016.
+
+y_i = [Q_i | Aff(F_i)], with F all modalities side by side;  s(u, i) = <P_u, y_i>
+loss = BPR + lambda (|P_u| + |y_i| + |y_j|) / B
+"""
+
+import torch
+from torch import Tensor, nn
+
+from recbole_mm.blocks import layers, losses
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+
+class VBPR(MultiModalRecommender):
+    """Matrix factorisation whose item vectors are extended by a map of their features."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        width = config["embedding_size"]
+        features = torch.cat(list(self.frozen_features(config, dataset).values()), dim=1)
+        self.users, self.items = layers.table(self.n_users, 2 * width), layers.table(self.n_items, width)
+        projection = layers.affine(features.shape[1], width, "normal")
+        nn.init.zeros_(projection.bias)
+        self.project = layers.FeatureMap(features, projection)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.users, torch.cat([self.items, self.project()], dim=1)
+
+    def loss(self, batch: Batch) -> Tensor:
+        items = torch.cat([self.items.index_select(0, batch.items), self.project(batch.items)], dim=1)
+        rows = self.users.index_select(0, batch.users), *items.chunk(2)
+        return losses.bpr(*rows) + self.config["reg_weight"] * losses.frobenius_norm(*rows)
