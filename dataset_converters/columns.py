@@ -39,9 +39,9 @@ _DAYS = (
 )
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _PART_NAMES = {
-    "train": ("train", "training", "0"),
-    "valid": ("valid", "validation", "val", "dev", "1"),
-    "test": ("test", "testing", "2"),
+    "train": ("train", "training"),
+    "valid": ("valid", "validation", "val", "dev"),
+    "test": ("test", "testing"),
 }
 
 
@@ -133,7 +133,8 @@ def parts(table: Table, column: str) -> pd.Series:
     """`train`, `valid` or `test` for each row."""
     part_of = {name: part for part, names in _PART_NAMES.items() for name in names}
     cells = table.cells[column]
-    values = cells.map({cell: part_of.get(cell.lower().removesuffix(".0")) for cell in cells.unique()})
+    values = cells.map({cell: part_of.get(cell.lower()) for cell in cells.unique()})
+    values = values.where(values.notna(), as_numbers(cells).map(dict(enumerate(_PART_NAMES))))
     table.refuse(values.isna(), column, "is not train, valid or test (or 0, 1, 2)")
     absent = set(_PART_NAMES) - set(values.unique())
     if absent:

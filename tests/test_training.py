@@ -93,6 +93,11 @@ def test_the_best_epoch_on_validation_is_the_one_tested(train):
     assert long.test == train(epochs=long.best_epoch, learning_rate=0.05).test
 
 
+def test_the_last_epoch_is_validated_whatever_the_eval_step(train):
+    assert ["recall@20" in epoch for epoch in train(epochs=3, eval_step=2).history] == [False, True, True]
+    assert train("Pop", epochs=9, eval_step=5).valid == train("Pop").valid
+
+
 def test_the_run_folder_holds_what_the_manual_says(train, tmp_path):
     train(output_dir="run", seed=7)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]

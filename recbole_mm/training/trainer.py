@@ -110,8 +110,9 @@ class MultiModalTrainer(Trainer):
             self.train_loss_dict[epoch] = float(np.sum(loss or 0))
             self.history.append({"epoch": epoch + 1, "loss": self.train_loss_dict[epoch] / len(train_data)})
             self.start_epoch += 1
-            validates = valid_data and self.eval_step > 0
-            improved = self.start_epoch % self.eval_step == 0 and self._validate(valid_data) if validates else True
+            improved = not valid_data or self.eval_step <= 0  # without validation, the latest epoch is kept
+            if not improved and (self.start_epoch % self.eval_step == 0 or self.start_epoch == self.epochs):
+                improved = self._validate(valid_data)
             if improved and saved:
                 self._save_checkpoint(epoch)
             if self.resume_file:
