@@ -1,2 +1,2 @@
 embedding_size: 64
-reg_weight: 1.0                      # large, because the norms are not squared
+reg_weight: 0.1                      # on norms that are not squared; 1 collapses with features of unit length

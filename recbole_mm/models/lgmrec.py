@@ -29,7 +29,9 @@ class LGMRec(MultiModalRecommender):
         self.graph = graphs.adjacency(pairs)
         self.history_sum, self.history_mean = SparseMatrix(pairs), SparseMatrix(graphs.normalised(pairs, "row"))
         self.sizes = [width, config["hyperedge_count"]]
-        self.project = layers.FeatureMaps(features.values(), sum(self.sizes), "uniform", bias=False)
+        # The contrast has a direction: other modalities are matched against text.
+        text_last = [features[name] for name in sorted(features, key=lambda name: name == "text")]
+        self.project = layers.FeatureMaps(text_last, sum(self.sizes), "uniform", bias=False)
 
     def memberships(self, item_logits: Tensor) -> Tensor:
         logits = torch.cat([self.history_sum @ item_logits, item_logits])
