@@ -1,13 +1,36 @@
 """A Markdown table of accuracy and seconds an epoch, for models and their variants on one dataset.
 
-python benchmarks/accuracy.py dataset/hm --seeds 3 --set mask_at_test=train -- Pop UGT "UGT encoder_mode=exact"
+python benchmarks/accuracy.py dataset/hm --seeds 3 --set mask_at_test=train -- Popularity UGT "UGT encoder_mode=exact"
 """
 
 import argparse
 import statistics
 import tempfile
+from typing import ClassVar
+
+import torch
 
 import recbole_mm
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+
+@recbole_mm.register
+class Popularity(MultiModalRecommender):
+    """Ranks by the number of training interactions. RecBole's Pop counts an item once a batch, negatives too."""
+
+    defaults: ClassVar[dict[str, int]] = {"epochs": 1}
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        self.counts = torch.nn.Parameter(torch.tensor(dataset.pairs().sum(axis=0).T))
+
+    def vectors(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.counts.new_ones(self.n_users, 1), self.counts
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        return 0 * self.counts.sum()
 
 
 def options_of(words: list[str]) -> dict[str, str]:

@@ -36,6 +36,7 @@ def test_lattice_learns_the_dense_graph_with_its_gradient(build):
 def test_lgmrec_contrasts_against_all_nodes(build):
     model, _ = build("LGMRec")
     factors = [(torch.rand(len(model.ids), 4), torch.randn(4, 64)) for _ in range(2)]
+    factors[1][0][::3] *= 1e-9  # as where dropout took the main membership
     batch = Batch(*torch.randint(1, 30, (3, 50)))
     first, second = (model.split(functional.normalize(members @ edges)) for members, edges in factors)
     expected = sum(

@@ -65,6 +65,8 @@ class LGMRec(MultiModalRecommender):
     def contrast(self, first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
         """Summed over the batch. G has rank h, so the cosines with all nodes are taken at that width."""
         members, hyperedges = second
+        # Cosines ignore scale. Without this, a row whose main membership was dropped underflows when squared.
+        members = members / members.detach().amax(1, keepdim=True).clamp(min=1e-12)
         hyperedges = hyperedges / hyperedges.detach().norm().clamp(min=1e-12)
         keys = members * losses.dot(members @ (hyperedges @ hyperedges.T), members).clamp(min=1e-12).rsqrt()[:, None]
         total = keys.new_zeros(())
