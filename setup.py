@@ -12,6 +12,7 @@ class BuildWithHook(build_py):
     """Adds the .pth file through which RecBole finds our models with no import line."""
 
     def run(self) -> None:
+        self.force = True  # a file with an old date must still replace its copy from an earlier build
         super().run()
         # An editable wheel is packed from the install folder, not from the build folder.
         root = self.get_finalized_command("install").install_lib if self.editable_mode else self.build_lib
