@@ -12,6 +12,7 @@ import torch
 from recbole.config import Config
 from recbole.quick_start import objective_function, quick_start, run_recbole
 from recbole.trainer import HyperTuning
+from recbole.utils import get_model
 
 import recbole_mm
 from recbole_mm.blocks import losses
@@ -124,6 +125,11 @@ def test_results_reach_ray_only_inside_ray(monkeypatch):
     ray.is_initialized = lambda: True
     quick_start.tune.report(recall=0.2)
     assert reports == [{"recall": 0.2}]
+
+
+def test_looking_up_a_sequential_model_leaves_anomaly_detection_off():
+    assert get_model("SASRec").__name__ == "SASRec"
+    assert not torch.is_anomaly_enabled()
 
 
 def test_a_pickle_in_the_checkpoint_folder_is_not_picked_up(small_shop):

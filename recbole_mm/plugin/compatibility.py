@@ -82,6 +82,14 @@ def _excuse_kmeans() -> AbstractContextManager[None]:
     return nullcontext() if present else _stand_in("kmeans_pytorch", kmeans=kmeans)
 
 
+@during_import("recbole.model.sequential_recommender.sine")
+def _keep_anomaly_detection_off() -> AbstractContextManager[None]:
+    """Looking up a sequential or unknown model imports this one, which slows all later training severalfold."""
+    import torch
+
+    return torch.autograd.set_detect_anomaly(torch.is_anomaly_enabled())
+
+
 @during_import("recbole.quick_start.quick_start")
 def _excuse_ray() -> AbstractContextManager[None]:
     """Ray may be absent or unable to load, and only a Ray trial needs it."""
