@@ -121,7 +121,7 @@ def _records(text: str, separator: str, first_line: int, path: Path) -> Iterator
     try:
         for row in reader:
             cells = tuple(map(_unquote if literal else str.strip, row))
-            if any(cells) and not cells[0].startswith("```"):  # a table pasted with its code fence
+            if any(cells) and cells != ("```",):  # a pasted table may end with its code fence
                 yield line, cells
             line = first_line + reader.line_num
     except csv.Error as error:

@@ -125,6 +125,11 @@ def test_an_opening_quote_in_an_unquoted_file_swallows_no_rows():
     assert [record["text"]["title"] for record in read_content(Path("shop")).values()] == ['"Best buy', '12" pizza"']
 
 
+def test_text_that_opens_with_a_code_fence_keeps_its_row():
+    convert(items="title,item\n```sh ls```,007\nHat,NA\n")
+    assert read_content(Path("shop"))["007"]["text"]["title"] == "```sh ls```"
+
+
 def test_columns_become_text_categories_or_numbers():
     Path("users.csv").write_text("user,zip,age\nann,01234,30\n")
     counts = convert(items="id,Title,Brand,price,rating\n007,Hat,A  B,9.5,4\nnew,,,n/a,\n", users="users.csv")
