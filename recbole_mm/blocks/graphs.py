@@ -44,8 +44,8 @@ def thinned_adjacency(pairs: sparse.spmatrix, dropout: float) -> SparseMatrix:
     """LightGCN's graph, which in each training epoch loses a share of its edges, mostly those of busy nodes."""
     if not dropout:
         return adjacency(pairs)
-    draw = partial(_thin, normalised_pairs(pairs).tocoo(), 1 - dropout)
-    return Redrawn(normalised(bipartite(pairs), "symmetric"), draw, symmetric=True)
+    weighted = normalised_pairs(pairs)
+    return Redrawn(bipartite(weighted), partial(_thin, weighted.tocoo(), 1 - dropout), symmetric=True)
 
 
 def _thin(weighted: sparse.coo_matrix, share: float) -> sparse.csr_matrix:
