@@ -29,9 +29,14 @@ ITEM = (
 TIME = ("timestamp", "time", "datetime", "date", "unix_review_time", "created_at", "order_date", "t_dat")
 RATING = ("rating", "overall", "stars")
 SPLIT = ("split", "x_label")
-IMAGE = ("image", "image_path", "image_file", "photo", "picture", "img", "poster")
+IMAGE = (
+    *("image", "image_path", "image_file", "photo", "picture", "img", "poster"),
+    *("image_url", "image_link", "image_src", "img_url", "im_url", "photo_url", "picture_url", "poster_url", "images"),
+)
+VIDEO = ("video", "video_path", "video_file", "clip")
 TEXT = ("title", "name", "product_name", "description", "text", "keywords", "summary", "plot")
 
+PARTS = ["train", "valid", "test"]
 NO_VALUE = ("", "na", "n/a", "#n/a", "#div/0!", "#value!", "#ref!", "nan", "null", "none", "-")
 _DAYS = (
     *(spelling.replace("/", mark) for spelling in ("%d/%m/%Y", "%m/%d/%Y") for mark in "/-"),
@@ -55,21 +60,22 @@ def id_column(table: Table, role: str, usual: Sequence[str], given: str | None) 
         )
     ids = table.cells[column]
     table.refuse(ids == "", column, f"is empty; give the {role}'s id or delete the row")
-    unusable = [value for value in ids.unique() if re.search(r"[\t\n]|^\[PAD\]$", value)]
+    unusable = list(filter(re.compile(r"[\t\n\r]|^\[PAD\]$").search, ids.unique()))
     table.refuse(ids.isin(unusable), column, "cannot be an id; ids have no tab or line break and are not [PAD]")
     return column
 
 
 def _blank(cells: pd.Series) -> pd.Series:
-    return cells.isin([value for value in cells.unique() if value.lower() in NO_VALUE])
+    return cells.isin([value for value in cells.unique() if len(value) < 8 and value.lower() in NO_VALUE])
 
 
 def as_numbers(cells: pd.Series) -> pd.Series:
     """NaN where a cell is no number. `4,5` and `$1,299.50` are numbers; `1,234`, with two readings, is not."""
-    distinct = pd.Series(cells.unique(), dtype=object)
+    codes, spellings = pd.factorize(cells)
+    distinct = pd.Series(spellings, dtype=object)
     values = pd.to_numeric(distinct, errors="coerce").astype(float)
     values[values.isna()] = [_spelt_number(cell) for cell in distinct[values.isna()]]
-    return cells.map(pd.Series(values.replace([np.inf, -np.inf], np.nan).to_numpy(), index=distinct))
+    return pd.Series(values.replace([np.inf, -np.inf], np.nan).to_numpy()[codes], index=cells.index)
 
 
 def _spelt_number(cell: str) -> float:
@@ -90,7 +96,7 @@ def is_numeric(cells: pd.Series) -> bool:
 
 def numbers(table: Table, column: str) -> pd.Series:
     values = as_numbers(table.cells[column])
-    table.refuse(values.isna() & ~_blank(table.cells[column]), column, "is not a number such as 4 or 4.5")
+    table.refuse(~_blank(table.cells[column][values.isna()]), column, "is not a number such as 4 or 4.5")
     return values
 
 

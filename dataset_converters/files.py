@@ -1,5 +1,6 @@
 """Writing so that a kill leaves the old version whole, and reading YAML as plain data."""
 
+import glob
 import os
 import re
 import secrets
@@ -9,13 +10,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import platformdirs
+import psutil
 import yaml
 
 from dataset_converters.errors import InputError
 
 
+def cache_folder(setting: str | None) -> Path:
+    chosen = setting or os.environ.get("RECBOLE_MM_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("recbole-mm")
+
+
 def _hidden_sibling(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    return path.with_name(f".{path.name}.{os.getpid()}-{secrets.token_hex(4)}.tmp")
 
 
 @contextmanager
@@ -47,7 +55,10 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         if path.exists():
             path.rename(old)
         draft.rename(path)
-        shutil.rmtree(old, ignore_errors=True)
+        for sibling in path.parent.glob(f".{glob.escape(path.name)}.*.tmp"):
+            maker = re.fullmatch(r"(\d+)-\w{8}\.tmp", sibling.name[len(path.name) + 2 :])
+            if sibling == old or (maker and not psutil.pid_exists(int(maker[1]))):  # or what a kill left
+                shutil.rmtree(sibling, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -3,21 +3,22 @@
 import json
 import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from dataset_converters.columns import PARTS
 from dataset_converters.errors import InputError, first_line
 from dataset_converters.files import atomic_folder, read_yaml, write_yaml
-from dataset_converters.images import SUFFIXES
+from dataset_converters.media import SUFFIXES
 from dataset_converters.vectors import Vectors
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.yaml"
 CONTENT = "items.jsonl"
-PARTS = ["train", "valid", "test"]
 
 
 @dataclass
@@ -26,11 +27,20 @@ class Shop:
 
     source: str
     interactions: pd.DataFrame  # user_id, item_id; perhaps rating, timestamp, split
-    items: pd.DataFrame = field(default_factory=pd.DataFrame)  # categorical and numeric fields
+    items: pd.DataFrame = field(default_factory=pd.DataFrame)  # fields: text, tuples of text, or numbers
     users: pd.DataFrame = field(default_factory=pd.DataFrame)
     texts: pd.DataFrame = field(default_factory=pd.DataFrame)
     images: dict[str, Path] = field(default_factory=dict)
+    videos: dict[str, Path] = field(default_factory=dict)
     vectors: dict[str, Vectors] = field(default_factory=dict)
+    terms: str = ""  # on which the publisher gives the data
+
+    def add_media(self, kind: str, item_ids: Iterable[str], files: Iterable[Path | None]) -> None:
+        self.media[kind].update({item_id: file for item_id, file in zip(item_ids, files, strict=True) if file})
+
+    @property
+    def media(self) -> dict[str, dict[str, Path]]:
+        return {"image": self.images, "video": self.videos}
 
     @property
     def catalogue(self) -> pd.Index:
@@ -41,8 +51,10 @@ class Shop:
 def write_folder(shop: Shop, out: Path) -> dict[str, int]:
     """Write `shop` as the dataset named like the folder `out`, and count what it holds."""
     out = out.resolve()
-    _refuse_to_destroy(out)
+    check_replaceable(out)
     interactions = _without_repeats(shop.interactions)
+    if "split" in interactions and (emptied := set(PARTS) - set(interactions["split"].unique())):
+        raise InputError(f"Every pair in '{min(emptied)}' repeats one of an earlier part. Give another split.")
     catalogue = shop.catalogue
     texts = shop.texts.reindex(catalogue).fillna("")
     counts = {
@@ -53,6 +65,7 @@ def write_folder(shop: Shop, out: Path) -> dict[str, int]:
         "items not in the items table": len(catalogue) - len(shop.items) if len(shop.items) else 0,
         "items with text": int((texts != "").any(axis=1).sum()),
         "items with an image": len(shop.images),
+        **({"items with a video": len(shop.videos)} if shop.videos else {}),
         **{
             f"items with {name} vectors": int(catalogue.isin(vectors.item_ids).sum())
             for name, vectors in shop.vectors.items()
@@ -69,13 +82,14 @@ def write_folder(shop: Shop, out: Path) -> dict[str, int]:
         if len(shop.users):
             users = shop.users.reindex(interactions["user_id"].unique())
             _write_atomic(users.rename_axis("user_id").reset_index(), draft / f"{out.name}.user")
-        _write_content(texts, shop.images, draft)
+        _write_content(texts, shop.media, draft)
         for name, vectors in shop.vectors.items():
             (draft / "vectors").mkdir(exist_ok=True)
             vectors.save(draft / "vectors" / f"{name}.npy")
         manifest = {
             "format_version": FORMAT_VERSION,
             "source": shop.source,
+            **({"terms": shop.terms} if shop.terms else {}),
             "counts": counts,
             "fixed_split": "split" in interactions,
             "interaction_fields": [column for column in interactions if column != "split"],
@@ -86,16 +100,28 @@ def write_folder(shop: Shop, out: Path) -> dict[str, int]:
     return counts
 
 
-def _refuse_to_destroy(out: Path) -> None:
+def describe(folder: Path) -> str:
+    """A converted folder's counts, coverage, source and terms."""
+    manifest = read_yaml(folder / MANIFEST)
+    counts = manifest["counts"]
+    lines = [
+        f"{count:>11,} {name}" + (f" ({count / counts['items']:.1%})" if name.startswith("items with") else "")
+        for name, count in counts.items()
+    ]
+    return "\n".join([*lines, *(f"{key.title()}: {manifest[key]}" for key in ("source", "terms") if key in manifest)])
+
+
+def check_replaceable(out: Path) -> None:
     """Only an earlier conversion is replaced, and only if nothing was added to it."""
+    out = out.resolve()
     if not out.exists():
         return
     ours: set[Path] = set()
     if manifest := read_manifest(out):
-        names = [MANIFEST, CONTENT, "images", "vectors"]
+        names = [MANIFEST, CONTENT, "images", "videos", "vectors"]
         names += [f"{out.name}.{suffix}" for suffix in ("inter", "item", "user", *(f"{part}.inter" for part in PARTS))]
         names += [f"vectors/{name}.{suffix}" for name in manifest["vectors"] for suffix in ("npy", "ids.txt")]
-        names += [record["image"] for record in read_content(out).values() if record["image"]]
+        names += [record[kind] for record in read_content(out).values() for kind in SUFFIXES if record[kind]]
         ours = {out / name for name in names}
     foreign = out if out.is_file() else next((path for path in out.rglob("*") if path not in ours), None)
     if foreign:
@@ -112,22 +138,36 @@ def _without_repeats(interactions: pd.DataFrame) -> pd.DataFrame:
 
 
 def _write_atomic(table: pd.DataFrame, path: Path) -> None:
-    header = [f"{name}:{'float' if table[name].dtype.kind == 'f' else 'token'}" for name in table]
-    table.to_csv(path, sep="\t", header=header, index=False, float_format="%.15g", lineterminator="\n")
+    header = []
+    for name, values in table.items():
+        kind = "float" if values.dtype.kind == "f" else "token"
+        if kind == "token" and isinstance(next(iter(values.dropna()), ""), tuple):
+            kind = "token_seq"
+            table = table.assign(**{str(name): values.map(_token_sequence, na_action="ignore")})
+        header.append(f"{name}:{kind}")
+    table.to_csv(
+        path, sep="\t", header=header, index=False, float_format="%.15g", errors="replace", lineterminator="\n"
+    )
 
 
-def _write_content(texts: pd.DataFrame, images: dict[str, Path], folder: Path) -> None:
-    if images:
-        (folder / "images").mkdir()
-    with (folder / CONTENT).open("w", encoding="utf-8") as stream:
+def _token_sequence(values: tuple[str, ...]) -> str:
+    """RecBole parts a field's values with spaces."""
+    return " ".join("_".join(value.split()) for value in values)
+
+
+def _write_content(texts: pd.DataFrame, media: dict[str, dict[str, Path]], folder: Path) -> None:
+    for kind in filter(media.get, media):
+        (folder / f"{kind}s").mkdir()
+    names = list(texts)
+    with (folder / CONTENT).open("w", encoding="utf-8", errors="replace") as stream:
         for number, (item_id, *text) in enumerate(texts.itertuples(name=None)):
-            image = None
-            if item_id in images:
-                # Numbered, because an id may hold anything, even "../".
-                suffix = images[item_id].suffix.lower()
-                image = f"images/{number}{suffix if suffix in SUFFIXES else ''}"
-                shutil.copyfile(images[item_id], folder / image)
-            record = {"item_id": item_id, "text": dict(zip(texts, text, strict=True)), "image": image}
+            record: dict[str, Any] = {"item_id": item_id, "text": dict(zip(names, text, strict=True)), "image": None}
+            for kind, files in media.items():
+                if item_id in files:
+                    # Numbered, because an id may hold anything, even "../".
+                    suffix = files[item_id].suffix.lower()
+                    record[kind] = f"{kind}s/{number}{suffix if suffix in SUFFIXES[kind] else ''}"
+                    shutil.copyfile(files[item_id], folder / record[kind])
             stream.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 
@@ -155,7 +195,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def read_content(folder: Path) -> dict[str, dict[str, Any]]:
-    """Each item's text fields and image path, by item id."""
+    """Each item's text fields and media paths, by item id."""
     records = {}
     with (folder / CONTENT).open("rb") as stream:
         for number, line in enumerate(stream, 1):
@@ -165,7 +205,7 @@ def read_content(folder: Path) -> dict[str, dict[str, Any]]:
                 record = json.loads(line)
                 records[str(record["item_id"])] = {
                     "text": dict(record.get("text", {})),
-                    "image": record.get("image"),
+                    **{kind: record.get(kind) for kind in SUFFIXES},
                 }
             except (ValueError, KeyError, TypeError) as error:
                 raise InputError(

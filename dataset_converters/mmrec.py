@@ -1,10 +1,20 @@
-"""Converts a folder in MMRec's layout, keeping its published split."""
+"""Converts a folder in MMRec's or LATTICE's layout, keeping its published split."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dataset_converters.errors import InputError
-from dataset_converters.table import Layout, convert_table
+import pandas as pd
+
+from dataset_converters import media
+from dataset_converters.errors import InputError, first_line
+from dataset_converters.folder import Shop, write_folder
+from dataset_converters.layout import Layout
+from dataset_converters.table import add_content, read_interactions
+from dataset_converters.web import Web
+
+TERMS = "Those of the dataset's publisher; these copies state none."
+_JSON_PARTS = {"train": "train.json", "valid": "val.json", "test": "test.json"}
 
 
 def convert_mmrec(
@@ -17,11 +27,7 @@ def convert_mmrec(
     image_dir: Path | str | None = None,
 ) -> dict[str, int]:
     """Write the dataset folder `out`, and return its counts. Files are sought in `source` too."""
-    source = Path(source)
-    found = [source] if source.is_file() else sorted(source.glob("*.inter"))
-    if len(found) != 1:
-        raise InputError(f"{source} holds {len(found)} .inter files. Name MMRec's dataset folder, or the file itself.")
-    folder = found[0].parent
+    shop, folder = _read_split(Path(source))
 
     def locate(path: Path | str) -> Path:
         return Path(path) if Path(path).exists() else folder / path
@@ -33,12 +39,37 @@ def convert_mmrec(
         modality = path.stem.removesuffix("_feat")
         if path.resolve() not in named and not raw.get(modality):
             vector_files.setdefault(modality, path)
-    return convert_table(
-        found[0],
-        out,
-        items=locate(items) if items else None,
-        text=text,
-        image_dir=locate(image_dir) if image_dir else None,
-        features=vector_files,
-        layout=Layout(split_column="x_label"),
-    )
+    folders = media.folders(locate(image_dir) if image_dir else None)
+    add_content(shop, locate(items) if items else None, text, folders, vector_files, Layout(), Web())
+    return write_folder(shop, Path(out))
+
+
+def _read_split(source: Path) -> tuple[Shop, Path]:
+    """The interactions, and the folder of the features."""
+    found = [source] if source.is_file() else sorted(source.glob("*.inter"))
+    if len(found) == 1:
+        return Shop(found[0].name, read_interactions(found[0], Layout(split_column="x_label")), terms=TERMS), found[
+            0
+        ].parent
+    found = found or sorted(source.glob("train.json")) or sorted(source.glob("*-core/train.json"))
+    if len(found) != 1 or found[0].suffix != ".json":
+        raise InputError(
+            f"{source} holds {len(found)} .inter or train.json files. Name the dataset's folder, or its .inter file."
+        )
+    splits = found[0].parent.resolve()
+    rows = [(*pair, part) for part, name in _JSON_PARTS.items() for pair in _json_pairs(splits / name)]
+    shop = Shop("LATTICE's JSON splits", pd.DataFrame(rows, columns=["user_id", "item_id", "split"]), terms=TERMS)
+    return shop, splits.parent if splits.name.endswith("-core") else splits
+
+
+def _json_pairs(path: Path) -> list[tuple[str, str]]:
+    try:
+        lists = json.loads(path.read_bytes())
+        pairs = [(str(int(user)), str(int.__index__(item))) for user, items in lists.items() for item in items]
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"{path} must map each user's number to a list of item numbers ({first_line(error)})."
+        ) from None
+    if not pairs:
+        raise InputError(f"{path} holds no interaction. All three parts of the split need some.")
+    return pairs

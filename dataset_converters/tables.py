@@ -1,21 +1,22 @@
-"""Reads delimited text, as people and spreadsheets save it, into cells of text."""
+"""Reads a table, as people and programs save it, into cells of text."""
 
 import csv
-import io
 import re
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from dataset_converters import rows, streams
 from dataset_converters.errors import InputError, nearest
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_LINES = 50
-MAX_CELL_CHARACTERS = 10_000_000
-_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*"')
+MAX_COLUMNS = 10_000
 
 
 def plain_name(name: str) -> str:
@@ -57,78 +58,78 @@ def read_table(
     path: Path, header_names: Sequence[str] = (), *, separators: str = SEPARATORS, encoding: str = "utf-8-sig"
 ) -> Table:
     """Read a table whose header is the first row with one of `header_names`, or else the first row."""
-    try:
-        text = path.read_text(encoding=encoding).lstrip("\ufeff")
-    except UnicodeError as error:
-        raise InputError(f"{path} is not in {encoding} ({error}). Save it as UTF-8, or give --encoding.") from None
-    except LookupError:
-        raise InputError(f"There is no encoding '{encoding}'. Try utf-8, utf-16 or cp1252.") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not text in {encoding}. Save it as CSV in UTF-8, or give --encoding.")
-    csv.field_size_limit(MAX_CELL_CHARACTERS)
-    header_line, separator = _find_header(text, header_names, separators, path)
-    records = _records(text.split("\n", header_line - 1)[-1], separator, header_line, path)
-    header = list(next(records)[1])
+    suffix = streams.inner_suffix(path)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return from_rows(path, rows.json_lines(path, encoding))
+    if suffix in (".parquet", ".pq"):
+        return from_rows(path, rows.parquet(path))
+    if suffix in (".xlsx", ".xlsm"):
+        return _from_workbook(path, header_names)
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a kind of spreadsheet that is not read. Save it as xlsx or CSV.")
+    top = [
+        ((number, separator), next(csv.reader([line[:100_000]], delimiter=separator)))
+        for number, line in enumerate(islice(streams.lines(path, encoding), HEADER_SEARCH_LINES), 1)
+        for separator in separators
+        if line.strip(f'{separators} "\n')
+    ]
+    if not top:
+        raise InputError(f"{path} is empty. It needs a header and at least one row.")
+    named = [row for row in top if _fit(row[1], header_names)[0]] or top[: len(separators)]
+    (header_line, separator), _ = max(named, key=lambda row: _fit(row[1], header_names))
+    return from_rows(path, rows.delimited(path, separator, encoding, header_line))
+
+
+def _fit(cells: Sequence[str], names: Sequence[str]) -> tuple[int, int]:
+    """How like the header a row is. A title above it may hold a wanted name, but in fewer cells."""
+    return len(set(map(plain_name, names)).intersection(map(plain_name, cells))), len(cells)
+
+
+def _from_workbook(path: Path, names: Sequence[str]) -> Table:
+    """The one sheet that is most like the wanted table."""
+    found: list[tuple[int, Table]] = []
+    for sheet in rows.sheets(path):
+        top = [row for row in islice(sheet, HEADER_SEARCH_LINES) if any(row[1])]
+        fits = [_fit(cells, names)[0] for _, cells in top]
+        if any(fits):
+            found.append((max(fits), from_rows(path, chain(top[fits.index(max(fits)) :], sheet))))
+    best = [table for fit, table in found if fit == max(fit for fit, _ in found)]
+    if len(best) != 1:
+        raise InputError(
+            f"{path} has {len(best)} sheets with a column such as '{names[0]}'. Give each table a file of its own, "
+            "with a header."
+        )
+    return best[0]
+
+
+def from_rows(path: Path, source: rows.Rows, header: Sequence[str] | None = None) -> Table:
+    """The first row is the header, unless one is given."""
+    header_line, header = (0, header) if header else next(source)
     width = len(header)
-    lines, rows = [], []
-    for line, row in records:
+    if width > MAX_COLUMNS:
+        raise InputError(f"{path} has over {MAX_COLUMNS:,} columns. Leave some out.")
+    lines, flat = array("q"), list[str]()
+    for line, row in source:
         if len(row) != width:
             if any(row[width:]):
                 raise InputError(
                     f"{path}, line {line}: {len(row)} cells under a header of {width}. "
-                    f"Put quotes around text that holds {separator!r}."
+                    "Put quotes around text that holds the separator."
                 )
-            row = (row + ("",) * width)[:width]
-        lines.append(line)
-        rows.append(row)
-    cells = pd.DataFrame(rows, index=lines, columns=header, dtype=object).loc[:, [bool(name) for name in header]]
+            rows.check_size(path, len(lines), width)
+            row = [*row, *[""] * width][:width]
+        if any(row) and row != header:  # files that were joined end to end repeat their header
+            lines.append(line)
+            flat.extend(row)
+    grid = np.array(flat, dtype=object).reshape(len(lines), width)
+    cells = pd.DataFrame(grid, index=np.asarray(lines), columns=list(header)).loc[:, list(map(bool, header))]
     repeated = cells.columns[cells.columns.map(plain_name).duplicated()]
     if len(repeated):
         raise InputError(f"{path}, line {header_line}: two columns are named '{repeated[0]}'. Rename one.")
-    # Files that were joined end to end repeat their header.
-    return Table(path, cells[(cells.to_numpy() != cells.columns.to_numpy()).any(axis=1)])
+    return Table(path, cells)
 
 
-def _find_header(text: str, names: Sequence[str], separators: str, path: Path) -> tuple[int, str]:
-    """The header's line and separator. A title above it may hold a wanted name, but in fewer cells."""
-    wanted = set(map(plain_name, names))
-    rows = [
-        (number, separator, [plain_name(cell) for cell in next(csv.reader([line], delimiter=separator))])
-        for number, line in enumerate(islice(io.StringIO(text[:1_000_000]), HEADER_SEARCH_LINES), 1)
-        for separator in separators
-        if line.strip(f'{separators} "\n')
-    ]
-    if not rows:
-        raise InputError(f"{path} is empty. It needs a header and at least one row.")
-    candidates = [row for row in rows if wanted.intersection(row[2])] or rows[: len(separators)]
-    number, separator, _ = max(candidates, key=lambda row: (len(wanted.intersection(row[2])), len(row[2])))
-    return number, separator
-
-
-def _records(text: str, separator: str, first_line: int, path: Path) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """Each row that is not empty, with its line."""
-    # Tab-separated files are often written without quoting, so a quote that opens a title must not
-    # swallow the rows below. That reading is safe when every line has the same number of cells.
-    literal = separator == "\t" and '"' in text and len({row.count("\t") for row in text.split("\n") if row}) == 1
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=separator,
-        quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
-        skipinitialspace=separator != "\t",
-        strict=True,
-    )
-    line = first_line
-    try:
-        for row in reader:
-            cells = tuple(map(_unquote if literal else str.strip, row))
-            if any(cells) and cells != ("```",):  # a pasted table may end with its code fence
-                yield line, cells
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {line}: {error}. Close the quote, and double any quote inside quoted text."
-        ) from None
-
-
-def _unquote(cell: str) -> str:
-    return (cell[1:-1].replace('""', '"') if _QUOTED_CELL.fullmatch(cell) else cell).strip()
+def read_headless(path: Path, header: Sequence[str], separator: str, encoding: str = "utf-8-sig") -> Table:
+    """A publisher's table with no header and no quoting. The last column keeps any further separators."""
+    split = (line.split(separator, len(header) - 1) for line in streams.lines(path, encoding))
+    return from_rows(path, enumerate((list(map(rows.as_text, cells)) for cells in split), 1), list(header))

@@ -8,8 +8,17 @@ item_inter_num_interval: ~
 text_fields: []                      # columns of NAME.item, joined into one text
 image_dir: ""                        # a folder of images named by item id
 image_field: ""                      # or the column of NAME.item that holds each image's path
+video_dir: ""                        # a folder of videos named by item id
+frame_count: 4                       # frames taken from a video, evenly spread
 vector_files: {}                     # modality name: file of ready-made vectors
-modalities: []                       # use only these; empty for all that the dataset has
+modalities: []                       # use only these; empty for all that the dataset has, or none
+
+# Fields, which TTHM, HERec, MoHINRec, ATTR and SGFD read.
+item_fields: []                      # columns of NAME.item; empty for all that are not content, or none
+user_fields: []                      # the same for NAME.user
+bin_count: 10                        # bins of equal count for a numeric field
+bins_by_field: {popularity: 5}
+cluster_count: 20                    # without fields, the four baselines take this many clusters of each modality
 
 # Frozen encoders: a Hugging Face id, a folder, or the built-in `pixels` and `words`.
 image_encoder: microsoft/resnet-50
@@ -17,3 +26,9 @@ text_encoder: sentence-transformers/all-MiniLM-L6-v2
 max_text_tokens: 128                 # longer text is cut
 encoder_precision: auto              # float32, bfloat16, or auto: bfloat16 where the hardware has it
 cache_dir: ""                        # empty for $RECBOLE_MM_CACHE, or else the platform's cache folder
+
+# Downloading a named dataset.
+base_url: ""                         # a mirror, in place of the publisher's address
+photo_base_url: ""                   # a mirror, in place of Amazon's photo host
+download_photos: true
+allow_private_addresses: false       # for photos, whose addresses come from the data

@@ -1,24 +1,18 @@
 """Our layers of default settings. They lie above RecBole's and below all that the user sets."""
 
 import copy
-import os
+import sys
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
+from dataset_converters.columns import PARTS
 from dataset_converters.demo import generate_demo
-from dataset_converters.files import read_yaml
-from dataset_converters.folder import PARTS, read_manifest
+from dataset_converters.files import cache_folder, read_yaml
+from dataset_converters.folder import describe, read_manifest
 from recbole_mm.registry import PROPERTIES
 
 DEMO = "demo"
 _DEMO_EDITION = 1  # raise when the generator changes, or cached copies go stale
-
-
-def cache_folder(setting: str | None) -> Path:
-    chosen = setting or os.environ.get("RECBOLE_MM_CACHE")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("recbole-mm")
 
 
 def dataset_folder(name: str, data_path: str, cache_dir: str | None, stock_examples: Path) -> Path:
@@ -33,6 +27,16 @@ def dataset_folder(name: str, data_path: str, cache_dir: str | None, stock_examp
     elif (stock_examples / name).is_dir():
         folder = stock_examples / name
     return folder
+
+
+def download_if_named(folder: Path, settings: dict[str, Any]) -> None:
+    """Make the missing `folder`, if it has the name of a public dataset."""
+    from dataset_converters.named import NAMED
+    from dataset_converters.web import Web
+
+    if folder.name in NAMED:
+        NAMED[folder.name](folder, web=Web(**{name: settings[name] for name in Web.__dataclass_fields__}))
+        print(describe(folder), file=sys.stderr)
 
 
 def is_synthetic(folder: Path) -> bool:

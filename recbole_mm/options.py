@@ -38,6 +38,11 @@ def choice(config: Options, name: str, allowed: Collection[str]) -> str:
     return value
 
 
+def as_list(value: str | list[str] | None) -> list[str]:
+    """Names as a list; RecBole's own Config leaves `a,b` as text."""
+    return value.split(",") if isinstance(value, str) and value else list(map(str, value or []))
+
+
 @contextmanager
 def refusals(task: str) -> Iterator[None]:
     """RecBole refuses settings with assorted exceptions; put them as the user's mistake."""

@@ -8,6 +8,8 @@ _PACKAGE = Path(__file__).parent
 # Inside the package once installed; beside it in a checkout.
 PROPERTIES = _PACKAGE / "properties" if (_PACKAGE / "properties").is_dir() else _PACKAGE.parent / "properties"
 
+ALIASES = {"NCF": "NeuMF"}  # the papers' names for RecBole's models
+
 Model = TypeVar("Model", bound=type)
 _registered: dict[str, type] = {}
 

@@ -15,7 +15,7 @@ from recbole.utils import ModelType, general_arguments, get_model, training_argu
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.files import read_yaml
 from recbole_mm.options import checked, choice, refusals, unknown_option
-from recbole_mm.registry import PROPERTIES, is_multi_modal, model_names
+from recbole_mm.registry import ALIASES, PROPERTIES, is_multi_modal, model_names
 
 _STOCK_MODELS = Path(recbole.__file__).parent / "properties" / "model"
 _RANKING_TYPES = (ModelType.GENERAL, ModelType.TRADITIONAL, ModelType.CONTEXT)
@@ -29,8 +29,9 @@ def stock_model_names() -> list[str]:
 def find_model(name: str) -> Any:
     """The class of one of our models or of RecBole's, named in any letter case."""
     names = [*stock_model_names(), *model_names()]
+    spellings = {known.lower(): ALIASES.get(known, known) for known in [*names, *ALIASES]}
     try:
-        model = get_model({known.lower(): known for known in names}.get(name.lower(), name))
+        model = get_model(spellings.get(name.lower(), name))
     except (ValueError, AttributeError, ImportError):
         hint = nearest(name, names)
         raise InputError(

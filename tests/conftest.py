@@ -1,12 +1,14 @@
 """Synthetic data and tiny random encoders. No test uses the network."""
 
 import os
+import socket
 import subprocess
 import sys
 
 import hypothesis
 import pytest
 import torch
+from publisher import publishing
 from recbole.utils import init_seed
 
 import recbole_mm
@@ -32,6 +34,24 @@ def cache(tmp_path_factory):
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["pytest"])  # RecBole's Config reads it
+
+
+@pytest.fixture(autouse=True)
+def no_other_host(monkeypatch):
+    def resolve(host, *args, **kwargs):
+        if host != "127.0.0.1":
+            raise socket.gaierror(f"the tests do not reach {host}")
+        return real(host, *args, **kwargs)
+
+    real = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture
+def server():
+    with publishing() as publisher:
+        yield publisher
 
 
 @pytest.fixture(scope="session")

@@ -79,7 +79,7 @@ def test_rows_without_ids_belong_to_the_items_with_those_numbers(shop):
 )
 def test_mistakes_in_the_content_settings_are_named(shop, options, message):
     with pytest.raises(InputError, match=message):
-        _ = load(**options).content
+        load(**options).required_content()
 
 
 def test_a_repeated_pair_is_never_in_two_parts(shop):

@@ -13,3 +13,8 @@ models:
     n_heads: 2
     image_size: 32
     patch_size: 8
+  TTHM:
+    hidden_size: 32
+    patch_size: 8
+    block_count: 1
+    n_heads: 4

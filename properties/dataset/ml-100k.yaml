@@ -1,1 +1,3 @@
 text_fields: [movie_title, class]
+item_fields: [class, release_year]
+user_fields: [age, gender, occupation]

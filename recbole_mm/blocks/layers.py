@@ -66,5 +66,8 @@ class FeatureMaps(nn.ModuleList):
             FeatureMap(rows, affine(rows.shape[1], width, xavier, bias=bias), trainable=trainable) for rows in features
         )
 
+    def features(self) -> list[Tensor]:
+        return [modality.features for modality in self if isinstance(modality, FeatureMap)]
+
     def forward(self, items: Tensor | None = None) -> list[Tensor]:
         return [modality(items) for modality in self]

@@ -27,6 +27,15 @@ class Neighbours(NamedTuple):
         rows, slots = np.nonzero(weights * (columns > 0))
         return sparse.csr_matrix((weights[rows, slots], (rows, columns[rows, slots])), (len(columns),) * 2)
 
+    def symmetric(self) -> "Neighbours":
+        """`graphs.normalised`, with gradient."""
+        weights = self.scores.relu()
+        scale = weights.sum(1, keepdim=True).clamp(min=1e-7).rsqrt()
+        return Neighbours(self.columns, weights * scale * functional.embedding(self.columns, scale).squeeze(2))
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return functional.embedding_bag(self.columns, dense, per_sample_weights=self.scores, mode="sum")
+
 
 @torch.no_grad()
 def best(scores_of: Callable[[slice], Tensor], n_rows: int, k: int) -> Neighbours:
@@ -46,6 +55,12 @@ def by_cosine(vectors: Tensor, k: int) -> Neighbours:
     """A row takes part itself, so it is normally its own first neighbour."""
     unit = functional.normalize(vectors.detach())
     return best(lambda rows: unit[rows] @ unit.T, len(unit), k)
+
+
+def with_gradient(vectors: Tensor, k: int) -> Neighbours:
+    """`by_cosine`, in which only the chosen cosines are computed with gradient."""
+    unit, columns = functional.normalize(vectors), by_cosine(vectors, k).columns
+    return Neighbours(columns, (unit[:, None] * functional.embedding(columns, unit)).sum(2) * (columns > 0))
 
 
 def shared_counts(pairs: sparse.spmatrix, *, at_least: int = 1, k: int | None = None) -> sparse.csr_matrix:

@@ -65,6 +65,9 @@ class SparseMatrix(nn.Module):
     def __matmul__(self, dense: Tensor) -> Tensor:
         return _Product.apply(dense, self.rows, self.transpose)
 
+    def forward(self, dense: Tensor) -> Tensor:
+        return self @ dense
+
 
 class Redrawn(SparseMatrix):
     """`matrix` in evaluation; in training, what `draw` gave before this epoch."""

@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from recbole_mm.cli.parser import comma_list
+from recbole_mm.cli.parser import Parser, add_web_options, comma_list, feature, web_of
 
-_COLUMNS = ("user", "item", "time", "rating", "split", "image")
+_COLUMNS = ("user", "item", "time", "rating", "split", "image", "video")
 
 
 def add_to(commands: Any) -> None:
@@ -15,24 +15,53 @@ def add_to(commands: Any) -> None:
         required=True, metavar="SOURCE"
     )
 
-    table = sources.add_parser("table", help="from your own tables and photos")
+    def source(convert: Any, summary: str, core: int | None = None) -> Parser:
+        parser = sources.add_parser(convert.__name__[1:], help=summary)
+        parser.add_argument("--out", required=True, metavar="PARENT/NAME", help="the dataset folder to write")
+        if core is not None:
+            meaning = "keep users and items with at least K interactions (default: %(default)s)"
+            parser.add_argument("--k-core", type=int, default=core, metavar="K", help=meaning)
+            add_web_options(parser)
+        parser.set_defaults(run=run, convert=convert)
+        return parser
+
+    table = source(_table, "from your own tables and photos", core=0)
     table.add_argument("--interactions", required=True, metavar="FILE", help="a row for each purchase, click or rating")
     _add_content_options(table)
+    table.add_argument("--videos", metavar="DIR", help="like --images")
     table.add_argument("--users", metavar="FILE", help="a row for each user")
+    table.add_argument("--lists", type=comma_list, default=[], metavar="COLUMNS", help="with several values a cell")
+    table.add_argument("--split", choices=("random", "time"), help="default: the split column's, or else random")
     for role in _COLUMNS:
-        table.add_argument(f"--{role}-column", f"--{role}_column", metavar="NAME", help="if it has an unusual name")
-    table.add_argument("--date-format", "--date_format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
+        table.add_argument(f"--{role}-column", metavar="NAME", help="if it has an unusual name")
+    table.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     table.add_argument("--encoding", default="utf-8-sig", help="of the tables (default: UTF-8)")
-    table.set_defaults(run=run_table)
 
-    mmrec = sources.add_parser("mmrec", help="from MMRec's layout, keeping its split")
-    mmrec.add_argument("source", metavar="SRC", help="the folder with NAME.inter and *_feat.npy")
+    mmrec = source(_mmrec, "from MMRec's or LATTICE's layout, keeping its split")
+    mmrec.add_argument("source", metavar="SRC", help="the folder with NAME.inter or 5-core/train.json")
     _add_content_options(mmrec)
-    mmrec.set_defaults(run=run_mmrec)
+
+    amazon = source(_amazon, "a category of the Amazon review data", core=5)
+    amazon.add_argument("category", nargs="?", help="as the publisher spells it, such as Sports_and_Outdoors")
+    amazon.add_argument("--edition", type=int, choices=(2014, 2018, 2023), default=2014, help="default: 2014")
+    amazon.add_argument("--reviews", metavar="FILE", help="reviews or ratings on disk, in place of a download")
+    amazon.add_argument("--meta", metavar="FILE", help="product metadata on disk")
+    amazon.add_argument("--cnn-features", nargs="?", const=True, default=False, metavar="FILE", help="not photos")
+
+    movielens = source(_movielens, "MovieLens, with your own posters and plots", core=0)
+    movielens.add_argument("source", metavar="SRC", help="a folder, a zip file, or a name to download, such as ml-1m")
+    movielens.add_argument("--posters", "--images", metavar="DIR", help="named by movie id")
+    movielens.add_argument("--plots", metavar="FILE", help="a table of movie ids and plots")
+
+    microlens = source(_microlens, "MicroLens short videos", core=0)
+    microlens.add_argument("source", nargs="?", metavar="SRC", help="a folder of its files, in place of a download")
+    microlens.add_argument("--size", choices=("50k", "100k"), default="100k", help="default: 100k")
+    microlens.add_argument("--videos", metavar="DIR", help="named by item id")
+
+    source(_tourism, "the data of TTHM's authors").add_argument("source", metavar="SRC", help="holds rating4.csv")
 
 
-def _add_content_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", required=True, metavar="PARENT/NAME", help="the dataset folder to write")
+def _add_content_options(parser: Parser) -> None:
     parser.add_argument("--items", metavar="FILE", help="a row for each item")
     parser.add_argument(
         "--text", type=comma_list, metavar="COLUMNS", help="of the items (default: title, description ...)"
@@ -40,43 +69,61 @@ def _add_content_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--images", metavar="DIR", help="photos named by item id, or where the image column's paths start"
     )
-    parser.add_argument("--feature", type=_feature, nargs="+", action="extend", default=[], metavar="NAME=FILE.npy")
+    parser.add_argument("--feature", type=feature, nargs="+", action="extend", default=[], metavar="NAME=FILE.npy")
 
 
-def _feature(text: str) -> tuple[str, str]:
-    name, _, path = text.partition("=")
-    if not path:
-        raise argparse.ArgumentTypeError(f"'{text}' needs a modality's name, as in audio=vectors.npy")
-    return name, path
+def run(arguments: argparse.Namespace) -> None:
+    from dataset_converters.folder import describe
+
+    arguments.convert(arguments)
+    out = Path(arguments.out)
+    print(describe(out))
+    print(f"Train on it with: recbole-mm train {shlex.join([f'--data_path={out.parent}', f'--dataset={out.name}'])}")
 
 
-def _content(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        "items": arguments.items,
-        "text": arguments.text,
-        "image_dir": arguments.images,
-        "features": dict(arguments.feature),
-    }
+def _content(given: argparse.Namespace) -> dict[str, Any]:
+    return {"items": given.items, "text": given.text, "image_dir": given.images, "features": dict(given.feature)}
 
 
-def run_table(arguments: argparse.Namespace) -> None:
-    from dataset_converters.table import Layout, convert_table
-
-    columns = {f"{role}_column": getattr(arguments, f"{role}_column") for role in _COLUMNS}
-    layout = Layout(**columns, date_format=arguments.date_format, encoding=arguments.encoding)
-    counts = convert_table(
-        arguments.interactions, arguments.out, users=arguments.users, layout=layout, **_content(arguments)
-    )
-    _print(counts, Path(arguments.out))
+def _shared(given: argparse.Namespace) -> dict[str, Any]:
+    return {"core": given.k_core, "web": web_of(given)}
 
 
-def run_mmrec(arguments: argparse.Namespace) -> None:
+def _table(given: argparse.Namespace) -> None:
+    from dataset_converters.layout import Layout
+    from dataset_converters.table import convert_table
+
+    layout = Layout(**{name: getattr(given, name) for name in Layout.__dataclass_fields__})
+    options = {"users": given.users, "video_dir": given.videos, "layout": layout}
+    convert_table(given.interactions, given.out, **options, **_content(given), **_shared(given))
+
+
+def _mmrec(given: argparse.Namespace) -> None:
     from dataset_converters.mmrec import convert_mmrec
 
-    _print(convert_mmrec(arguments.source, arguments.out, **_content(arguments)), Path(arguments.out))
+    convert_mmrec(given.source, given.out, **_content(given))
 
 
-def _print(counts: dict[str, int], out: Path) -> None:
-    for name, count in counts.items():
-        print(f"{count:>11,} {name}")
-    print(f"Train on it with: recbole-mm train {shlex.join([f'--data_path={out.parent}', f'--dataset={out.name}'])}")
+def _amazon(given: argparse.Namespace) -> None:
+    from dataset_converters.amazon import convert_amazon
+
+    options = {name: getattr(given, name) for name in ("edition", "reviews", "meta", "cnn_features")}
+    convert_amazon(given.category, given.out, **options, **_shared(given))
+
+
+def _movielens(given: argparse.Namespace) -> None:
+    from dataset_converters.movielens import convert_movielens
+
+    convert_movielens(given.source, given.out, posters=given.posters, plots=given.plots, **_shared(given))
+
+
+def _microlens(given: argparse.Namespace) -> None:
+    from dataset_converters.microlens import convert_microlens
+
+    convert_microlens(given.out, size=given.size, source=given.source, video_dir=given.videos, **_shared(given))
+
+
+def _tourism(given: argparse.Namespace) -> None:
+    from dataset_converters.tourism import convert_tourism
+
+    convert_tourism(given.source, given.out)

@@ -19,11 +19,9 @@ def add_to(commands: Any) -> None:
     )
     parser.add_argument("--model", "-m", help="one of `recbole-mm models`, or of RecBole's own (default: UGT)")
     parser.add_argument("--dataset", "-d", help="a folder's name or path (default: demo, a synthetic shop)")
-    parser.add_argument("--data_path", "--data-path", metavar="PARENT", help="holds the datasets (default: dataset)")
-    parser.add_argument("--config_files", "--config-files", type=_files, default=[], metavar="A.yaml,B.yaml")
-    parser.add_argument(
-        "--output_dir", "--output-dir", metavar="RUN", help="the run folder (default: a new one in runs)"
-    )
+    parser.add_argument("--data_path", metavar="PARENT", help="holds the datasets (default: dataset)")
+    parser.add_argument("--config_files", type=_files, default=[], metavar="A.yaml,B.yaml")
+    parser.add_argument("--output_dir", metavar="RUN", help="the run folder (default: a new one in runs)")
     parser.add_argument("--resume", metavar="RUN", help="go on with a run that was stopped")
     parser.set_defaults(run=run)
 

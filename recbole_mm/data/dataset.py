@@ -18,6 +18,7 @@ from scipy import sparse
 from dataset_converters.errors import InputError, nearest
 from recbole_mm.data.atomic import AtomicFile
 from recbole_mm.data.content import Content
+from recbole_mm.data.fields import Field, read_fields
 from recbole_mm.data.sources import gather_content
 from recbole_mm.options import choice, refusals
 
@@ -35,6 +36,22 @@ class MultiModalDataset(Dataset):
         """Each modality's content. Row r belongs to RecBole's item r; row 0 is padding."""
         return gather_content(self.config, self.item_ids)
 
+    def required_content(self) -> dict[str, Content]:
+        if not self.content:
+            raise InputError(
+                f"The dataset '{self.dataset_name}' has no item content. Set text_fields, image_dir or vector_files, "
+                "or convert it with --items, --images or --feature."
+            )
+        return self.content
+
+    @cached_property
+    def item_fields(self) -> dict[str, Field]:
+        return read_fields(self.config, "item", self.item_ids)
+
+    @cached_property
+    def user_fields(self) -> dict[str, Field]:
+        return read_fields(self.config, "user", self.user_ids)
+
     @property
     def user_ids(self) -> list[str]:
         """The users' own ids, without padding."""
@@ -50,6 +67,13 @@ class MultiModalDataset(Dataset):
         matrix.data[:] = 1
         return matrix
 
+    def in_time_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """This part's users and items, sorted by user and then, if there are times, by time."""
+        users, items = (self.inter_feat[field].numpy() for field in (self.uid_field, self.iid_field))
+        times = [self.inter_feat[self.time_field].numpy()] if self.time_field in self.inter_feat else []
+        order = np.lexsort([*times, users])
+        return users[order], items[order]
+
     def fingerprint(self) -> str:
         """Changes when the ids, their order or this part's pairs do."""
         pairs = self.pairs()
@@ -59,6 +83,10 @@ class MultiModalDataset(Dataset):
 
     def build(self) -> list["MultiModalDataset"]:
         hides_valid = choice(self.config, "mask_at_test", ("train_valid", "train")) == "train_valid"
+        in_time = self.config["eval_args"]["order"] == "TO" and not self.benchmark_filename_list
+        if in_time and isinstance(self.inter_feat, pd.DataFrame) and self.time_field in self.inter_feat:
+            # RecBole sorts in single precision, to which today's times two minutes apart are equal.
+            self.inter_feat = self.inter_feat.sort_values(self.time_field, kind="stable", ignore_index=True)
         with refusals("split this dataset as eval_args asks"), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config["split_seed"])
             parts = super().build()
@@ -81,8 +109,10 @@ class MultiModalDataset(Dataset):
             super()._data_processing()
 
     def _download(self) -> None:
+        from dataset_converters.named import NAMED
+
         folder = Path(self.dataset_path)
-        others = [path.parent.name for path in folder.parent.glob("*/*.inter")] + ["demo", "ml-100k"]
+        others = [path.parent.name for path in folder.parent.glob("*/*.inter")] + ["demo", "ml-100k", *NAMED]
         mend = "Give the folder that holds it with --data_path, or make it with `recbole-mm convert`."
         raise InputError(
             f"There is no dataset '{folder.name}' in {folder.parent}. {nearest(folder.name, others, mend)}"

@@ -7,40 +7,37 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dataset_converters import images
+from dataset_converters import media
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.folder import read_content, read_manifest
 from dataset_converters.vectors import Vectors, read_vectors
 from recbole_mm.data.atomic import AtomicFile
-from recbole_mm.data.content import Content, Images, ReadyVectors, Texts
-from recbole_mm.options import Options
+from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
+from recbole_mm.options import Options, as_list
 
 
 def gather_content(config: Options, item_ids: list[str]) -> dict[str, Content]:
     """The chosen modalities. Ready-made vectors take the place of raw content of the same name."""
     sources = _Sources(config, item_ids)
     files = config["vector_files"] or {}
-    raw = {"image": sources.has_images(), "text": bool(config["text_fields"])}
-    available = list(dict.fromkeys([*(name for name in raw if raw[name] or name in files), *files]))
-    if not available:
-        raise InputError(
-            f"The dataset '{config['dataset']}' has no item content. Set text_fields, image_dir or vector_files, "
-            "or convert it with --items, --images or --feature."
-        )
-    chosen = _as_list(config["modalities"]) or available
+    raw = {"image": sources.has_files("image"), "text": bool(config["text_fields"])}
+    first = [name for name in raw if raw[name] or name in files]
+    available = list(dict.fromkeys([*first, *files, *["video"] * sources.has_files("video")]))
+    chosen = as_list(config["modalities"]) or available
     for name in chosen:
-        if name not in available:
-            raise InputError(f"The dataset has no modality '{name}'. Set modalities among: {', '.join(available)}.")
-    readers: dict[str, Callable[[], Content]] = {"image": sources.images, "text": sources.texts}
+        if name not in (*available, "none"):
+            among = ", ".join([*available, "none"])
+            raise InputError(f"The dataset has no modality '{name}'. Set modalities among: {among}.")
+    readers: dict[str, Callable[[], Content]] = {
+        "image": sources.images,
+        "text": sources.texts,
+        "video": sources.videos,
+    }
     return {
         name: sources.vectors(str(files[name])) if name in files else readers[name]()
         for name in available
         if name in chosen
     }
-
-
-def _as_list(value: str | list[str] | None) -> list[str]:
-    return value.split(",") if isinstance(value, str) and value else list(map(str, value or []))
 
 
 class _Sources:
@@ -72,23 +69,27 @@ class _Sources:
         return cells.reindex(self.item_ids, fill_value="").tolist()
 
     def texts(self) -> Texts:
-        fields = map(self.field, _as_list(self.config["text_fields"]))
+        fields = map(self.field, as_list(self.config["text_fields"]))
         return Texts(["", *(" ".join(filter(None, parts)).strip() for parts in zip(*fields, strict=True))])
 
-    def has_images(self) -> bool:
-        named = self.config["image_dir"] or self.config["image_field"]
-        return bool(named) or any(record["image"] for record in self.records.values())
+    def has_files(self, kind: str) -> bool:
+        named = self.config[f"{kind}_dir"] or (kind == "image" and self.config["image_field"])
+        return bool(named) or any(record[kind] for record in self.records.values())
+
+    def files(self, kind: str) -> list[Path | None]:
+        named = self.config[f"{kind}_dir"]
+        folder = self.locate(named) if named else self.folder
+        if kind == "image" and self.config["image_field"]:
+            return media.at_paths(self.field(self.config["image_field"]), [folder])
+        if named:
+            return media.named_by_id(folder, self.item_ids, kind)
+        return media.at_paths((self.records.get(item, {}).get(kind) or "" for item in self.item_ids), [folder])
 
     def images(self) -> Images:
-        folder = self.locate(self.config["image_dir"]) if self.config["image_dir"] else self.folder
-        if self.config["image_field"]:
-            files = images.at_paths(self.field(self.config["image_field"]), [folder])
-        elif self.config["image_dir"]:
-            files = images.named_by_id(folder, self.item_ids)
-        else:
-            paths = (self.records.get(item, {}).get("image") or "" for item in self.item_ids)
-            files = images.at_paths(paths, [folder])
-        return Images([None, *files])
+        return Images([None, *self.files("image")])
+
+    def videos(self) -> Videos:
+        return Videos([None, *self.files("video")], self.config["frame_count"])
 
     def vectors(self, name: str) -> ReadyVectors:
         path = self.locate(name)

@@ -1,5 +1,7 @@
 """The trainable encoder of UGT: an embedder a modality, the multi-way transformer, and a head a modality."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -31,15 +33,19 @@ class ContentEncoder(nn.Module):
         ]
         return functional.normalize(torch.stack(vectors, dim=1), dim=-1, eps=1e-6)
 
-    def chunk_size(self, device: torch.device) -> int:
-        return max(_ACTIVATIONS_A_CHUNK * (64 if device.type == "cuda" else 1) // self.activations, 1)
-
     def get_extra_state(self) -> dict[str, list[str]]:
         return {"modalities": self.modalities, "vocabulary": self.vocabulary}
 
     def set_extra_state(self, state: dict[str, list[str]]) -> None:
-        for name, stored in state.items():
-            if stored != getattr(self, name):
-                raise InputError(
-                    f"The item content has changed since training (its {name}). Restore it, or train again."
-                )
+        check_unchanged(self, state)
+
+
+def chunk_size(activations: int, device: torch.device) -> int:
+    """How many items to encode at once."""
+    return max(_ACTIVATIONS_A_CHUNK * (64 if device.type == "cuda" else 1) // activations, 1)
+
+
+def check_unchanged(module: nn.Module, stored: Mapping[str, object]) -> None:
+    for name, value in stored.items():
+        if value != getattr(module, name):
+            raise InputError(f"The item content has changed since training (its {name}). Restore it, or train again.")

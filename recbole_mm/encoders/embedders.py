@@ -87,7 +87,7 @@ class TowerEmbedder(StateEmbedder):
 
 
 class PatchEmbedder(Embedder):
-    """A summary token, then the image's patches in row order."""
+    """A summary token, then the image's patches in row order. A video's patches are averaged over its frames."""
 
     def __init__(self, pixels: Encoded, patch: int, width: int) -> None:
         n_tokens = 1 + (pixels.values.shape[-1] // patch) ** 2
@@ -98,7 +98,8 @@ class PatchEmbedder(Embedder):
         self.positions = _learned(n_tokens, width)
 
     def forward(self, items: Tensor) -> Tokens:
-        patches = self.project(self.pixels[items.cpu()].to(items.device) / 127.5 - 1).flatten(2).mT
+        pixels = self.pixels[items.cpu()].to(items.device) / 127.5 - 1
+        patches = self.project(pixels.mean(1) if pixels.dim() == 5 else pixels).flatten(2).mT
         return self.tokens(torch.cat([self.summary.expand(len(items), -1, -1), patches], dim=1) + self.positions)
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from dataset_converters.errors import InputError
-from recbole_mm.data.content import Content, Images, ReadyVectors, Texts
-from recbole_mm.defaults import cache_folder
+from dataset_converters.files import cache_folder
+from recbole_mm.data.content import Content, Files, Images, Raw, ReadyVectors, Texts, Videos
 from recbole_mm.encoders import hub
 from recbole_mm.encoders.cache import Cache
 from recbole_mm.encoders.pipeline import Encoder, encode_all
@@ -22,7 +23,7 @@ from recbole_mm.options import Options, choice
 
 logger = logging.getLogger(__name__)
 
-BUILT_IN = {"image": "pixels", "text": "words"}
+BUILT_IN = {"image_encoder": "pixels", "text_encoder": "words"}
 _THUMBNAIL_SIDE = 8
 _HASHED_WORDS = 512
 _RECIPE = 1  # raise when decoding or pooling changes, or cached outputs go stale
@@ -49,8 +50,8 @@ def token_states(name: str, content: Content, config: Options) -> Encoded:
         rows = torch.tensor(content.rows)
         return _filled(name, content, rows[:, None], rows.ne(0).any(1))
     if not has_tower(name, content, config):
-        return _thumbnails(content, config) if isinstance(content, Images) else _hashed_words(content)
-    folder = hub.model_folder(str(config[f"{name}_encoder"]), f"{name}_encoder")
+        return _hashed_words(content) if isinstance(content, Texts) else _thumbnails(content, config)
+    folder = hub.model_folder(str(config[_option(name)]), _option(name))
     precision = _precision(config)
     settings = {"model": hub.identity(folder), "precision": str(precision)}
     settings |= {"tokens": config["max_text_tokens"]} if isinstance(content, Texts) else {}
@@ -60,21 +61,27 @@ def token_states(name: str, content: Content, config: Options) -> Encoded:
         with torch.random.fork_rng(devices=[]):
             return _FrozenTower(load_tower(name, config), config["device"], precision)
 
-    return _encoded(name, content, make_encoder, settings, config)
+    states = _encoded(name, content, make_encoder, settings, config)
+    return Encoded(states.values.mean(1), states.present) if isinstance(content, Videos) else states
 
 
 def has_tower(name: str, content: Content, config: Options) -> bool:
-    return not isinstance(content, ReadyVectors) and config[f"{name}_encoder"] != BUILT_IN[name]
+    return not isinstance(content, ReadyVectors) and config[_option(name)] != BUILT_IN[_option(name)]
+
+
+def _option(name: str) -> str:
+    return "text_encoder" if name == "text" else "image_encoder"
 
 
 def load_tower(name: str, config: Options) -> Tower:
-    folder = hub.model_folder(str(config[f"{name}_encoder"]), f"{name}_encoder")
-    return ImageTower(folder) if name == "image" else TextTower(folder, config["max_text_tokens"])
+    folder = hub.model_folder(str(config[_option(name)]), _option(name))
+    return TextTower(folder, config["max_text_tokens"]) if name == "text" else ImageTower(folder)
 
 
-def pixels(content: Images, side: int, config: Options) -> Encoded:
-    """Items x 3 x side x side, as bytes."""
-    return _encoded("image", content, lambda: _Resizer(side), {"side": side}, config)
+def pixels(content: Images | Videos, side: int, config: Options) -> Encoded:
+    """Items x 3 x side x side, as bytes; for videos, items x frames x 3 x side x side."""
+    name = "image" if isinstance(content, Images) else "video"
+    return _encoded(name, content, lambda: _Resizer(side), {"side": side}, config)
 
 
 def texts_present(content: Texts) -> Tensor:
@@ -83,9 +90,10 @@ def texts_present(content: Texts) -> Tensor:
     return present
 
 
-def _thumbnails(content: Images, config: Options) -> Encoded:
+def _thumbnails(content: Images | Videos, config: Options) -> Encoded:
     small = pixels(content, _THUMBNAIL_SIDE, config)
-    return Encoded(1 - small.values.flatten(1)[:, None] / 255, small.present)  # a white ground counts as nothing
+    frames = small.values.reshape(len(small.values), -1, 3 * _THUMBNAIL_SIDE**2) / 255
+    return Encoded(1 - frames.mean(1, keepdim=True), small.present)  # a white ground counts as nothing
 
 
 def _hashed_words(content: Texts) -> Encoded:
@@ -98,11 +106,14 @@ def _hashed_words(content: Texts) -> Encoded:
 
 def _encoded(
     name: str,
-    content: Texts | Images,
+    content: Raw,
     make_encoder: Callable[[], Encoder],
     settings: dict[str, Any],
     config: Options,
 ) -> Encoded:
+    if isinstance(content, Videos):
+        settings = settings | {"frames": content.frame_count}
+        make_encoder = partial(_EachFrame, make_encoder, content.frame_count)
     cache = Cache(cache_folder(config["cache_dir"]), {**settings, "modality": name, "recipe": _RECIPE})
     outputs = encode_all(content, make_encoder, cache, f"Encoding {name}" if config["show_progress"] else None)
     blank = np.zeros_like(next(iter(outputs.values()), 0))
@@ -121,7 +132,7 @@ def _filled(name: str, content: Content, values: Tensor, present: Tensor) -> Enc
 
 def _report(name: str, content: Content, present: Tensor) -> None:
     n_items, n_present = len(present) - 1, int(present.sum())
-    entries = content.entries if isinstance(content, Images) else []
+    entries = content.entries if isinstance(content, Files) else []
     unreadable = [path for path, readable in zip(entries, present.tolist(), strict=False) if path and not readable]
     gaps = f"{n_items - n_present - len(unreadable)} missing"
     if unreadable:
@@ -159,6 +170,21 @@ class _FrozenTower:
             states = self.tower(**{name: tensor.to(self.device) for name, tensor in prepared.items()})
         limit = torch.finfo(torch.float16).max
         return states.float().clamp(-limit, limit).half().cpu().numpy()
+
+
+class _EachFrame:
+    """An encoder of images, applied to videos."""
+
+    def __init__(self, make_encoder: Callable[[], Encoder], frame_count: int) -> None:
+        self.encoder, self.frame_count = make_encoder(), frame_count
+        self.batch_size = max(self.encoder.batch_size // frame_count, 1)
+
+    def prepare(self, contents: list[list[Image.Image]]) -> Any:
+        return self.encoder.prepare([frame for frames in contents for frame in frames])
+
+    def encode(self, prepared: Any) -> np.ndarray:
+        outputs = self.encoder.encode(prepared)
+        return outputs.reshape(-1, self.frame_count, *outputs.shape[1:])
 
 
 @dataclass

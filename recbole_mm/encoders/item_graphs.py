@@ -8,9 +8,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from dataset_converters.files import cache_folder
 from recbole_mm.blocks import graphs, neighbours
 from recbole_mm.blocks.sparse import SparseMatrix
-from recbole_mm.defaults import cache_folder
 from recbole_mm.encoders.cache import Cache
 from recbole_mm.options import Options
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from tqdm import tqdm
 
-from recbole_mm.data.content import Images, Texts
+from recbole_mm.data.content import Raw, Texts
 from recbole_mm.encoders.cache import Cache
 
 SAVE_EVERY_SECONDS = 10
@@ -27,7 +27,7 @@ class Encoder(Protocol):
 
 
 def encode_all(
-    content: Texts | Images, make_encoder: Callable[[], Encoder], cache: Cache, progress: str | None
+    content: Raw, make_encoder: Callable[[], Encoder], cache: Cache, progress: str | None
 ) -> dict[int, np.ndarray]:
     """The output for each item that has readable content. The encoder is made only if there is work for it."""
     key_of = {item: content.digest(item) for item, entry in enumerate(content.entries) if entry}
@@ -53,14 +53,12 @@ def encode_all(
     return {item: outputs[key] for item, key in key_of.items() if key in outputs}
 
 
-def _prepared_batches(
-    content: Texts | Images, todo: list[int], encoder: Encoder
-) -> Iterator[tuple[int, list[int], Any]]:
+def _prepared_batches(content: Raw, todo: list[int], encoder: Encoder) -> Iterator[tuple[int, list[int], Any]]:
     def prepare(batch: list[int]) -> tuple[int, list[int], Any]:
         loaded = {item: entry for item in batch if (entry := content.load(item)) is not None}
         return len(batch), list(loaded), encoder.prepare(list(loaded.values())) if loaded else None
 
-    workers = DECODERS if isinstance(content, Images) else 1  # a tokeniser serves one thread
+    workers = 1 if isinstance(content, Texts) else DECODERS  # a tokeniser serves one thread
     ahead: deque[Future[tuple[int, list[int], Any]]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for start in range(0, len(todo), encoder.batch_size):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dataset_converters.errors import InputError, first_line
 from recbole_mm.blocks.multiway import Architecture
-from recbole_mm.data.content import Content, Images, Texts
+from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
 from recbole_mm.encoders import frozen
 from recbole_mm.encoders.content_encoder import ContentEncoder
 from recbole_mm.encoders.embedders import Embedder, PatchEmbedder, WordEmbedder
@@ -27,13 +27,13 @@ def load_pretrained(path: Path, content: dict[str, Content], config: Options, si
         family = _Beit3(weights, config) if "beit3.text_embed.weight" in weights else _Vlmo(weights, config)
         embedders: dict[str, Embedder] = {}
         for name, modality in content.items():
-            if not isinstance(modality, Images | Texts):
+            if isinstance(modality, ReadyVectors):
                 raise InputError(f"The checkpoint reads raw images and text, not {name} vectors. Set --modalities.")
-            embedders[name] = family.patches(modality) if isinstance(modality, Images) else family.words(modality)
+            embedders[name] = family.words(modality) if isinstance(modality, Texts) else family.patches(modality)
         encoder = ContentEncoder(embedders, family.shape, size)
         # One map down to `size` for all modalities keeps them aligned.
         narrowing = nn.init.orthogonal_(torch.empty(size, family.shape.width))
-        for number, name in enumerate(embedders):
+        for number, name in enumerate("text" if name == "text" else "image" for name in embedders):
             for layer, block in enumerate(encoder.transformer.blocks):
                 family.load_block(block, number, name, layer)
             family.load(encoder.transformer.norms[number % len(encoder.transformer.norms)], family.final_norm(name))
@@ -79,7 +79,9 @@ class _Family:
     def load(self, module: nn.Module, prefix: str) -> None:
         module.load_state_dict({name: self.weights[f"{prefix}.{name}"] for name in ("weight", "bias")})
 
-    def patch_embedder(self, content: Images, prefix: str, summary: Tensor, positions: Tensor) -> PatchEmbedder:
+    def patch_embedder(
+        self, content: Images | Videos, prefix: str, summary: Tensor, positions: Tensor
+    ) -> PatchEmbedder:
         patch = self.weights[f"{prefix}.weight"].shape[-1]
         side = patch * math.isqrt(len(positions) - 1)
         embedder = PatchEmbedder(frozen.pixels(content, side, self.config), patch, self.shape.width)
@@ -115,7 +117,7 @@ class _Beit3(_Family):
     def positions(self, name: str) -> Tensor:
         return self.weights[f"beit3.encoder.embed_positions.{self.branches[name]}.weight"][2:]
 
-    def patches(self, content: Images) -> Embedder:
+    def patches(self, content: Images | Videos) -> Embedder:
         summary = self.weights["beit3.vision_embed.cls_token"]
         return self.patch_embedder(content, "beit3.vision_embed.proj", summary, self.positions("image"))
 
@@ -161,7 +163,7 @@ class _Vlmo(_Family):
         self.heads = {"image": "itc_image_proj.fc.weight", "text": "itc_text_proj.fc.weight"}
         self.text_type, self.image_type = weights["token_type_embeddings.weight"][:2]
 
-    def patches(self, content: Images) -> Embedder:
+    def patches(self, content: Images | Videos) -> Embedder:
         if self.relative is None:
             positions = self.weights["transformer.pos_embed"][0]
         else:

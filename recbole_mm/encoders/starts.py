@@ -8,7 +8,7 @@ import torch
 
 from dataset_converters.errors import InputError
 from recbole_mm.blocks.multiway import Architecture
-from recbole_mm.data.content import Content, Images, Texts
+from recbole_mm.data.content import Content, Images, Texts, Videos
 from recbole_mm.encoders import frozen
 from recbole_mm.encoders.content_encoder import ContentEncoder
 from recbole_mm.encoders.embedders import Embedder, PatchEmbedder, StateEmbedder, TowerEmbedder, WordEmbedder
@@ -92,7 +92,7 @@ def _from_scratch(content: dict[str, Content], config: Options, size: int) -> Co
     embedders: dict[str, Embedder] = {}
     vocabulary: list[str] = []
     for name, modality in content.items():
-        if isinstance(modality, Images):
+        if isinstance(modality, Images | Videos):
             embedders[name] = PatchEmbedder(frozen.pixels(modality, side, config), patch, width)
         elif isinstance(modality, Texts):
             pieces, vocabulary = own_pieces(modality.entries, config["vocabulary_size"], config["max_text_tokens"])

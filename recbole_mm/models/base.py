@@ -63,6 +63,9 @@ class MultiModalRecommender(GeneralRecommender):
         for graph in [module for module in self.modules() if isinstance(module, Redrawn)]:
             graph.redraw()
 
+    def after_step(self) -> None:
+        """Called by our trainer after each step of the optimiser."""
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The optimiser's groups; override to give some parameters their own `lr`."""
         return [{"params": list(self.parameters())}]
@@ -70,7 +73,13 @@ class MultiModalRecommender(GeneralRecommender):
     @staticmethod
     def frozen_features(config: Options, dataset: MultiModalDataset) -> dict[str, Tensor]:
         """One vector an item for each modality, from the frozen encoders or from the dataset's files."""
-        return {name: frozen.features(name, content, config).values for name, content in dataset.content.items()}
+        content = dataset.required_content()
+        return {name: frozen.features(name, modality, config).values for name, modality in content.items()}
+
+    def everyone(self) -> tuple[Tensor, Tensor]:
+        """All user numbers and all item numbers."""
+        device = next(self.parameters()).device
+        return torch.arange(self.n_users, device=device), torch.arange(self.n_items, device=device)
 
     def node_table(self, width: int, xavier: layers.Xavier = "uniform") -> nn.Parameter:
         """User rows above item rows, each part started as a table of its own."""

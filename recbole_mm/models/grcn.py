@@ -31,9 +31,9 @@ class GRCN(MultiModalRecommender):
         self.tastes = nn.ParameterList(layers.table(self.n_users, width, xavier="normal") for _ in features)
         self.project = layers.FeatureMaps(features.values(), width, "normal")
 
-    def nodes(self) -> Tensor:
+    def nodes(self, features: list[Tensor]) -> Tensor:
         contents, attentions = [], []
-        for tastes, projected in zip(self.tastes, self.project(), strict=True):
+        for tastes, projected in zip(self.tastes, features, strict=True):
             users, items = functional.normalize(tastes), functional.normalize(functional.leaky_relu(projected))
             for _ in range(self.config["routing_rounds"]):
                 users = functional.normalize(
@@ -42,19 +42,22 @@ class GRCN(MultiModalRecommender):
             start = torch.cat([users, items])
             attentions.append(_attention(self.edges, start, start))
             contents.append(start + self.edges.times(attentions[-1], start))
-        weights = (self.trust.index_select(0, self.edges.senders) * torch.stack(attentions, dim=1)).amax(1).relu()
-        refined = Weighted(self.edges, weights)
+        weights = (self.trust.index_select(0, self.edges.senders) * torch.stack(attentions, dim=1)).amax(1)
+        refined = Weighted(self.edges, weights.relu() if self.config["prune_edges"] else weights)
         ids = graphs.propagate(refined, functional.normalize(self.ids), self.config["n_layers"], combine="sum")
         return torch.cat([ids, *contents], dim=1)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.split(self.nodes())
+        return self.split(self.nodes(self.project()))
 
     def loss(self, batch: Batch) -> Tensor:
+        return self.ranking_loss(batch, self.project())
+
+    def ranking_loss(self, batch: Batch, features: list[Tensor]) -> Tensor:
         users, positives, negatives = self.batch_rows(self.ids, batch)
         tastes = (table.index_select(0, batch.users) for table in self.tastes)
         penalty = losses.mean_square(users, torch.cat([positives, negatives]), *tastes)
-        return losses.bpr(*self.batch_rows(self.nodes(), batch)) + self.config["reg_weight"] * penalty
+        return losses.bpr(*self.batch_rows(self.nodes(features), batch)) + self.config["reg_weight"] * penalty
 
 
 def _attention(edges: Edges, receiving: Tensor, sending: Tensor) -> Tensor:

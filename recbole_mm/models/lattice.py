@@ -32,20 +32,20 @@ class LATTICE(MultiModalRecommender):
         self.modality_logits = nn.Parameter(torch.full((len(features),), 0.5))
         first = [content_neighbours(rows, config["knn_k"], config) for rows in features.values()]
         self.register_buffer("first_columns", torch.cat([part.columns for part in first], dim=1), persistent=False)
-        self.register_buffer("first_weights", torch.cat([_symmetric(*part) for part in first], dim=1), persistent=False)
+        self.register_buffer(
+            "first_weights", torch.cat([part.symmetric().scores for part in first], dim=1), persistent=False
+        )
         self.item_graph: SparseMatrix | None = None
 
     def start_epoch(self) -> None:
         self.item_graph = None
 
     def learned_graph(self) -> neighbours.Neighbours:
-        """S as a few weighted columns a row. Only the chosen cosines are computed with gradient."""
-        columns, cosines = [], []
-        for vectors in map(functional.normalize, self.project()):
-            columns.append(neighbours.by_cosine(vectors, self.config["knn_k"]).columns)
-            cosines.append(losses.dot(vectors[:, None], functional.embedding(columns[-1], vectors)) * (columns[-1] > 0))
+        """S as a few weighted columns a row."""
+        parts = (neighbours.with_gradient(vectors, self.config["knn_k"]) for vectors in self.project())
+        columns, cosines = zip(*parts, strict=True)
         mix = self.modality_logits.softmax(0).repeat_interleave(columns[0].shape[1])
-        learned = _symmetric(torch.cat(columns, dim=1), mix * torch.cat(cosines, dim=1))
+        learned = neighbours.Neighbours(torch.cat(columns, dim=1), mix * torch.cat(cosines, dim=1)).symmetric().scores
         share = self.config["initial_graph_share"]
         weights = torch.cat([(1 - share) * learned, share * mix * self.first_weights], dim=1)
         return neighbours.Neighbours(torch.cat([*columns, self.first_columns], dim=1), weights)
@@ -56,8 +56,7 @@ class LATTICE(MultiModalRecommender):
             related = graphs.power(self.item_graph, related, self.config["n_item_layers"])
         else:
             graph = self.learned_graph()
-            for _ in range(self.config["n_item_layers"]):
-                related = functional.embedding_bag(graph.columns, related, per_sample_weights=graph.scores, mode="sum")
+            related = graphs.power(graph, related, self.config["n_item_layers"])
             if self.training:
                 self.item_graph = SparseMatrix(graph.graph(weighted=True)).to(related.device)
         users, items = self.split(graphs.propagate(self.graph, self.ids, self.config["n_layers"]))
@@ -66,10 +65,3 @@ class LATTICE(MultiModalRecommender):
     def loss(self, batch: Batch) -> Tensor:
         rows = batch.rows(*self.vectors())
         return losses.bpr(*rows) + self.config["reg_weight"] * losses.squared_norm(*rows)
-
-
-def _symmetric(columns: Tensor, weights: Tensor) -> Tensor:
-    """`graphs.normalised` for rows of equal length, with gradient."""
-    weights = weights.relu()
-    scale = weights.sum(1, keepdim=True).clamp(min=1e-7).rsqrt()
-    return weights * scale * functional.embedding(columns, scale).squeeze(2)

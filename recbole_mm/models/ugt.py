@@ -20,6 +20,7 @@ from recbole_mm.blocks import graphs, losses
 from recbole_mm.blocks.item_table import ItemTable
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.encoders.content_encoder import chunk_size
 from recbole_mm.encoders.starts import build_encoder
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options, choice
@@ -32,7 +33,7 @@ class UGT(MultiModalRecommender):
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        width, n_modalities = config["embedding_size"], len(dataset.content)
+        width, n_modalities = config["embedding_size"], len(dataset.required_content())
         if width < n_modalities:
             raise InputError(f"embedding_size must be at least {n_modalities}, the number of modalities.")
         sliced = choice(config, "encoder_mode", ("sliced", "exact")) == "sliced"
@@ -49,7 +50,7 @@ class UGT(MultiModalRecommender):
             encoder,
             (self.n_items, n_modalities, width // n_modalities),
             slices=math.ceil(len(dataset) / config["train_batch_size"]) if sliced else 1,
-            chunk_size=config["encoder_batch_size"] or encoder.chunk_size(config["device"]),
+            chunk_size=config["encoder_batch_size"] or chunk_size(encoder.activations, config["device"]),
         )
 
     def fuse(self, modalities: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 from recbole_mm.plugin.compatibility import replaced
 from recbole_mm.plugin.hooks import after_import, wrap
-from recbole_mm.registry import is_multi_modal, model_names
+from recbole_mm.registry import ALIASES, is_multi_modal, model_names
 
 _PLAIN_DATASET_TYPES = ("GENERAL", "TRADITIONAL", "CONTEXT")
 
@@ -20,6 +20,11 @@ def _has_our_data(config: Any) -> bool:
 @after_import("recbole.config.configurator")
 def _add_defaults(module: ModuleType) -> None:
     stock_examples = Path(str(module.__file__)).parent.parent / "dataset_example"
+
+    @wrap(module.Config, "_get_model_and_dataset")
+    def know_aliases(original: Callable[..., Any], self: Any, model: Any, dataset: Any) -> Any:
+        named = model or self.external_config_dict.get("model")
+        return original(self, ALIASES.get(named, model), dataset)
 
     @wrap(module.Config, "_load_internal_config_dict")
     def load_defaults(original: Callable[..., None], self: Any, name: str, model: Any, dataset: str) -> None:
@@ -36,6 +41,10 @@ def _add_defaults(module: ModuleType) -> None:
             self.dataset_folder = folder
             self.internal_config_dict |= defaults.data_defaults()
             self.internal_config_dict |= defaults.model_defaults(model, folder) if ours else {}
+            if ours and not folder.exists():
+                # Resolved first, so that a misspelt option is refused before a long download.
+                defaults.download_if_named(folder, self._get_final_config_dict())
+                described = defaults.folder_defaults(folder)
             self.internal_config_dict |= described
 
     @wrap(module.Config, "_set_default_parameters")

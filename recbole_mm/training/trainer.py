@@ -162,6 +162,7 @@ class MultiModalTrainer(Trainer):
             if self.clip_grad_norm:
                 torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
             self.optimizer.step()
+            self.model.after_step()
             total += loss.detach()
         if not math.isfinite(total):
             raise InputError(f"The loss became {total.item()} in epoch {epoch_idx + 1}. Lower the learning rate.")

@@ -1,0 +1,1 @@
+"""Timings. Run each from the repository root, as in `python -m benchmarks.speed`."""

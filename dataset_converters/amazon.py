@@ -1,0 +1,127 @@
+"""Converts a category of the Amazon review data (McAuley Lab, UCSD), in its 2014, 2018 or 2023 edition."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from dataset_converters import columns, rows, streams
+from dataset_converters.amazon_meta import Product, read_cnn_features, read_products
+from dataset_converters.download import fetch
+from dataset_converters.errors import InputError
+from dataset_converters.folder import Shop, check_replaceable, write_folder
+from dataset_converters.interactions import in_seconds, interactions_of, k_core
+from dataset_converters.layout import Layout
+from dataset_converters.photos import fetch_photos
+from dataset_converters.tables import from_rows, plain_name, read_headless, read_table
+from dataset_converters.web import Web
+
+TERMS = "The publisher states no licence, intends the data for research, and asks to be cited."
+PUBLISHED_CORE = 5
+
+
+class Edition(NamedTuple):
+    base: str
+    five_core: str
+    all_ratings: str
+    meta: str
+
+
+_UCSD = "https://mcauleylab.ucsd.edu/public_datasets/data"
+EDITIONS = {
+    2014: Edition(
+        "https://snap.stanford.edu/data/amazon/productGraph",
+        "categoryFiles/reviews_{}_5.json.gz",
+        "categoryFiles/ratings_{}.csv",
+        "categoryFiles/meta_{}.json.gz",
+    ),
+    2018: Edition(
+        f"{_UCSD}/amazon_v2",
+        "categoryFilesSmall/{}_5.json.gz",
+        "categoryFilesSmall/{}.csv",
+        "metaFiles2/meta_{}.json.gz",
+    ),
+    2023: Edition(
+        f"{_UCSD}/amazon_2023",
+        "benchmark/5core/rating_only/{}.csv.gz",
+        "benchmark/0core/rating_only/{}.csv.gz",
+        "raw/meta_categories/meta_{}.jsonl.gz",
+    ),
+}
+_CNN_FEATURES = "image_features/categoryFiles/image_features_{}.b"
+_HEADER = ["user_id", "item_id", "rating", "timestamp"]
+_REVIEW_KEYS = (
+    ("reviewerID", "user_id"),
+    ("parent_asin", "asin"),
+    ("overall", "rating"),
+    ("unixReviewTime", "timestamp"),
+)
+
+
+def convert_amazon(
+    category: str | None,
+    out: Path | str,
+    *,
+    edition: int = 2014,
+    core: int = PUBLISHED_CORE,
+    reviews: Path | str | None = None,
+    meta: Path | str | None = None,
+    cnn_features: Path | str | bool = False,
+    web: Web | None = None,
+) -> dict[str, int]:
+    """Write the dataset folder `out`, and return its counts. Files that are not given are downloaded."""
+    check_replaceable(Path(out))
+    web = web or Web()
+    if edition not in EDITIONS or (cnn_features is True and edition != 2014):
+        raise InputError("The editions are 2014, 2018 and 2023, and only 2014 has CNN features to download.")
+    paths = EDITIONS[edition]
+    given = {paths.five_core if core >= PUBLISHED_CORE else paths.all_ratings: reviews, paths.meta: meta}
+    if cnn_features:
+        given[_CNN_FEATURES] = None if cnn_features is True else cnn_features
+    wanted = [path for path, file in given.items() if not file]
+    if wanted and not re.fullmatch(r"\w+", category or ""):
+        raise InputError(
+            "Name a category as the publisher does, such as Sports_and_Outdoors, or give --reviews and --meta."
+        )
+    with_photos = web.download_photos and not cnn_features
+    then = "  and then each product's photo, from Amazon" if with_photos else ""
+    fetched = iter(fetch(f"amazon-{edition}", paths.base, [path.format(category) for path in wanted], web, then=then))
+    files = [Path(file) if file else next(fetched) for file in given.values()]
+
+    source = f"Amazon review data {edition}, {category or files[0].name}, {core}-core (McAuley Lab, UCSD)"
+    shop = Shop(source, k_core(_read_reviews(files[0], edition), core), terms=TERMS)
+    sold = set(shop.interactions["item_id"])
+    found = read_products(files[1], sold)
+    if not found:
+        raise InputError(
+            f"{files[1]} has none of the reviewed products, such as '{min(sold)}'. Check the category and --edition."
+        )
+    products = pd.DataFrame(found.values(), index=list(found), columns=Product._fields)
+    shop.texts = products[["title", "keywords", "description"]]
+    shop.items = products[["brand", "categories"]].assign(price=columns.as_numbers(products["price"]))
+    if cnn_features:
+        shop.vectors["image"] = read_cnn_features(files[2], sold)
+    else:
+        shop.images = fetch_photos(products["photo"].to_dict(), web)
+    return write_folder(shop, Path(out))
+
+
+def _read_reviews(path: Path, edition: int) -> pd.DataFrame:
+    first = next((line for line in streams.lines(path) if not line.isspace()), "")
+    if first.lstrip().startswith("{"):
+        table = from_rows(path, _review_rows(path), _HEADER)
+    elif "asin" in plain_name(first):
+        table = read_table(path, [*columns.USER, *columns.ITEM])
+    else:
+        # The ratings of 2018 have the item first.
+        table = read_headless(path, [*_HEADER[1::-1], *_HEADER[2:]] if edition == 2018 else _HEADER, ",")
+    return in_seconds(interactions_of(table, Layout()))
+
+
+def _review_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(streams.lines(path), 1):
+        if not line.isspace():
+            review = rows.json_object(path, number, line)
+            yield number, [rows.as_text(review.get(key) or review.get(other)) for key, other in _REVIEW_KEYS]

@@ -1,0 +1,55 @@
+"""Converts MicroLens (Westlake University): short videos with titles and covers."""
+
+import tempfile
+from pathlib import Path
+
+from dataset_converters import listings, media, streams
+from dataset_converters.download import fetch
+from dataset_converters.errors import InputError
+from dataset_converters.folder import Shop, check_replaceable, write_folder
+from dataset_converters.interactions import in_seconds, k_core
+from dataset_converters.layout import Layout
+from dataset_converters.table import read_interactions
+from dataset_converters.tables import read_headless
+from dataset_converters.web import Web
+
+BASE = "https://recsys.westlake.edu.cn"
+TERMS = "Cite arXiv 2309.15379. Modified copies may not be offered for download."
+_TITLES = {"50k": "titles.csv", "100k": "title_en.csv"}
+
+
+def convert_microlens(
+    out: Path | str,
+    *,
+    size: str = "100k",
+    source: Path | str | None = None,
+    video_dir: Path | str | None = None,
+    core: int = 0,
+    web: Web | None = None,
+) -> dict[str, int]:
+    """Write the dataset folder `out` from the folder `source`, or from the web. Returns the counts."""
+    check_replaceable(Path(out))
+    web, name = web or Web(), f"MicroLens-{size}"
+    if size not in _TITLES:
+        raise InputError(f"MicroLens has the sizes 50k and 100k, not {size}.")
+    names = [f"{name}_{file}" for file in ("pairs.csv", _TITLES[size], "covers.zip")][: 3 if web.download_photos else 2]
+    if source:
+        pairs, titles, *covers = (Path(source, file) for file in names)
+    else:
+        pairs, titles, *covers = fetch("microlens", BASE, [f"{name}-Dataset/{file}" for file in names], web)
+    interactions = in_seconds(k_core(read_interactions(pairs, Layout()), core))
+    shop = Shop(f"{name} (Westlake University)", interactions, terms=TERMS)
+    if size == "50k":
+        table, key = listings.read_listing(titles, "item", Layout())
+    else:
+        table, key = read_headless(titles, ["item", "title"], ","), "item"
+    listings.check_ids(table, key, "item", interactions["item_id"])
+    listed = table.cells[table.cells[key].isin(interactions["item_id"])].drop_duplicates(key).set_index(key)
+    shop.texts, shop.items = listed[[table.column("title")]].set_axis(["title"], axis=1), listed[[]]
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = None
+        for archive in covers:
+            unpacked = archive.with_suffix("")
+            photos = unpacked if unpacked.is_dir() else streams.unpack(archive, Path(scratch))
+        listings.add_folders(shop, media.folders(photos, video_dir))
+        return write_folder(shop, Path(out))

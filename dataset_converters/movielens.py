@@ -1,0 +1,92 @@
+"""Converts MovieLens (GroupLens) in the layout of 100K, of 1M and 10M, or of the later sets."""
+
+import html
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from dataset_converters import columns, listings, media, streams
+from dataset_converters.download import fetch
+from dataset_converters.errors import InputError
+from dataset_converters.folder import Shop, check_replaceable, write_folder
+from dataset_converters.interactions import interactions_of, k_core
+from dataset_converters.layout import Layout
+from dataset_converters.tables import Table, read_headless, read_table
+from dataset_converters.web import Web
+
+BASE = "https://files.grouplens.org/datasets/movielens"
+TERMS = (
+    "For research; commercial use needs permission, and so does redistributing 100K and 1M. "
+    "Cite Harper and Konstan, 2015."
+)
+MD5 = {"ml-100k.zip": "0e33842e24a9c977be4e0107933c0723", "ml-1m.zip": "c4d9eecfca2ab87c1945afe126590906"}
+_RATINGS = ("user_id", "item_id", "rating", "timestamp")
+_GENRES_100K = (
+    "unknown,Action,Adventure,Animation,Children's,Comedy,Crime,Documentary,Drama,Fantasy,Film-Noir,Horror,Musical,"
+    "Mystery,Romance,Sci-Fi,Thriller,War,Western"
+)
+
+
+def convert_movielens(
+    source: Path | str,
+    out: Path | str,
+    *,
+    posters: Path | str | None = None,
+    plots: Path | str | None = None,
+    core: int = 0,
+    web: Web | None = None,
+) -> dict[str, int]:
+    """`source` is a folder, a zip file, or a name such as `ml-1m` to download. Returns the counts."""
+    check_replaceable(Path(out))
+    web, source = web or Web(), Path(source)
+    if not source.exists() and str(source).startswith("ml-") and not source.suffix:
+        # A mirror may hold an edited copy.
+        [source] = fetch("movielens", BASE, [f"{source}.zip"], web, md5=None if web.base_url else MD5)
+    with tempfile.TemporaryDirectory() as scratch:
+        ratings, movies, users = _read(source if source.is_dir() else streams.unpack(source, Path(scratch)), source)
+    shop = Shop(f"MovieLens {source.stem} (GroupLens)", k_core(interactions_of(ratings, Layout()), core), terms=TERMS)
+    movies = movies[movies.index.isin(shop.interactions["item_id"]) & ~movies.index.duplicated()]
+    genres = movies["genres"].replace(["(no genres listed)", "unknown"], "")
+    shop.texts = pd.DataFrame(
+        {"title": movies["title"].map(html.unescape), "keywords": genres.str.replace("|", ", ", regex=False)}
+    )
+    year = movies["title"].str.extract(r"\((\d{4})\)$")[0].astype(float)
+    shop.items = pd.DataFrame({"genres": genres.map(lambda cell: tuple(filter(None, cell.split("|")))), "year": year})
+    if users:
+        profiles = users.cells.assign(age=columns.numbers(users, "age")).drop_duplicates("user_id")
+        shop.users = profiles.set_index("user_id")[["age", "gender", "occupation"]]
+    if plots:
+        table, key = listings.read_listing(Path(plots), "item", Layout())
+        listings.check_ids(table, key, "item", shop.interactions["item_id"])
+        plot = table.find(["plot", "overview", "description", "summary", "synopsis"]) or table.column("plot")
+        shop.texts["plot"] = table.cells.set_index(key)[plot]
+    listings.add_folders(shop, media.folders(posters))
+    return write_folder(shop, Path(out))
+
+
+def _read(folder: Path, source: Path) -> tuple[Table, pd.DataFrame, Table | None]:
+    """The ratings, each movie's title and genres by id, and the users' profiles."""
+
+    def profiles(name: str, header: str, separator: str) -> Table | None:
+        return read_headless(folder / name, header.split(), separator) if (folder / name).is_file() else None
+
+    if (folder / "u.data").is_file():
+        genres = _GENRES_100K.split(",")
+        header = ["item_id", "title", "release", "video", "address", *genres]
+        movies = read_headless(folder / "u.item", header, "|", "latin-1").cells.set_index("item_id")
+        movies["genres"] = ["|".join(flags.index[flags == "1"]) for _, flags in movies[genres].iterrows()]
+        ratings = read_headless(folder / "u.data", _RATINGS, "\t")
+        return ratings, movies, profiles("u.user", "user_id age gender occupation zip", "|")
+    if (folder / "ratings.dat").is_file():
+        users = profiles("users.dat", "user_id gender age occupation zip", "::")
+        # 10M, which has no profiles, is in UTF-8.
+        table = read_headless(
+            folder / "movies.dat", ["item_id", "title", "genres"], "::", "latin-1" if users else "utf-8"
+        )
+        return read_headless(folder / "ratings.dat", _RATINGS, "::"), table.cells.set_index("item_id"), users
+    if (folder / "ratings.csv").is_file():
+        table, key = listings.read_listing(folder / "movies.csv", "item", Layout())
+        movies = table.cells.set_index(key).rename(columns={table.column(name): name for name in ("title", "genres")})
+        return read_table(folder / "ratings.csv", columns.USER), movies, None
+    raise InputError(f"{source} has no u.data, ratings.dat or ratings.csv. Name a MovieLens folder or zip file.")

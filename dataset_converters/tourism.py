@@ -1,0 +1,25 @@
+"""Converts the tourism data of TTHM's authors, once its archives are unpacked."""
+
+from pathlib import Path
+
+from dataset_converters import media
+from dataset_converters.errors import InputError
+from dataset_converters.folder import Shop, write_folder
+from dataset_converters.layout import Layout
+from dataset_converters.table import add_content, read_interactions
+from dataset_converters.web import Web
+
+SOURCE = "Tourism data of Cui, Liang and Zhang, doi 10.1371/journal.pone.0299370"
+TERMS = "The authors state no licence."
+
+
+def convert_tourism(source: Path | str, out: Path | str) -> dict[str, int]:
+    """Write the dataset folder `out`, and return its counts."""
+    folder = next((path for path in (Path(source), Path(source, "data")) if (path / "rating4.csv").is_file()), None)
+    if folder is None:
+        raise InputError(f"{source} has no rating4.csv. Unpack the archives in the authors' data folder, and name it.")
+    shop = Shop(SOURCE, read_interactions(folder / "rating4.csv", Layout()), terms=TERMS)
+    photos = media.folders(folder / "image" if (folder / "image").is_dir() else None)
+    # Despite its name, `genre` is free text.
+    add_content(shop, folder / "place4.csv", ["title", "genre"], photos, {}, Layout(), Web())
+    return write_folder(shop, Path(out))

@@ -1,0 +1,70 @@
+"""HERec: "Heterogeneous Information Network Embedding for Recommendation", Shi et al., IEEE TKDE 2019,
+adapted from rating prediction to top-k ranking.
+
+    g^p = frozen skip-gram vectors of walks along meta-path p;  f = sig(sum over p of w^p sig(Aff_p(g^p)))
+    s(u, i) = <x_u, y_i> + <f_u, a_i> + <b_u, f_i>;  loss = BPR + lambda |free factors|^2
+"""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from recbole_mm.blocks import layers, losses, walks
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.encoders.attributes import item_attributes
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+
+class HERec(MultiModalRecommender):
+    """Matrix factorisation extended by fused embeddings of meta-paths through item attributes."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        bought, attributes = dataset.pairs(), item_attributes(config, dataset).values()
+        bought_by = bought.T.tocsr()
+        item_paths = [[values, values.T.tocsr()] for values in attributes]
+        user_paths = [[bought, *path, bought_by] for path in [[], *item_paths]]
+        width, user_width, item_width = config["embedding_size"], config["user_fusion_size"], config["item_fusion_size"]
+        self.user_fusion = _Fusion(user_paths, user_width, config)
+        self.item_fusion = _Fusion([[bought_by, bought], *item_paths], item_width, config)
+        self.users = layers.table(self.n_users, width, item_width)  # x, b
+        self.items = layers.table(self.n_items, width, user_width)  # y, a
+
+    def rows(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+        """[x | b | f_u] and [y | f_i | a], whose product is the score."""
+        free, width = self.items.index_select(0, items), self.config["embedding_size"]
+        return (
+            torch.cat([self.users.index_select(0, users), self.user_fusion(users)], dim=1),
+            torch.cat([free[:, :width], self.item_fusion(items), free[:, width:]], dim=1),
+        )
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        return self.rows(*self.everyone())
+
+    def loss(self, batch: Batch) -> Tensor:
+        users, items = self.rows(batch.users, batch.items)
+        penalty = losses.squared_norm(*batch.rows(self.users, self.items))
+        return losses.bpr(users, *items.chunk(2)) + self.config["reg_weight"] * penalty
+
+
+class _Fusion(nn.Module):
+    embeddings: Tensor
+
+    def __init__(self, paths: list[list[sparse.csr_matrix]], width: int, config: Options) -> None:
+        super().__init__()
+        random, n_nodes = np.random.default_rng(config["seed"]), paths[0][0].shape[0]
+        corpora = (walks.typed_walks(path, config["walk_count"], 1 + config["step_count"], random) for path in paths)
+        vectors = [
+            walks.skip_gram(corpus, n_nodes, config["path_size"], config["window_size"], config["seed"])
+            for corpus in corpora
+        ]
+        self.register_buffer("embeddings", torch.from_numpy(np.stack(vectors)))
+        self.maps = nn.Parameter(0.1 * torch.randn(len(paths), config["path_size"], width))
+        self.offsets = nn.Parameter(0.1 * torch.randn(len(paths), 1, width))
+        self.weights = nn.Parameter(torch.full((len(paths), n_nodes, 1), 1 / len(paths)))
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        mapped = self.offsets.baddbmm(self.embeddings.index_select(1, nodes), self.maps).sigmoid()
+        return (self.weights.index_select(1, nodes) * mapped).sum(0).sigmoid()

@@ -1,0 +1,84 @@
+"""TMFUN: a reconstruction of "Attention-guided Multi-step Fusion: A Hierarchical Fusion Network for Multimodal
+Recommendation", Zhou et al., SIGIR 2023, from its abstract, on the backbone of MICRO (Zhang et al., 2022).
+
+    [X ; E] = LightGCN([P ; Q]);  H_m = (c kNN(F_m) + (1 - c) kNN(Aff_m(F_m))) Q
+    early:  Z = sum over m of softmax_m(<E, Z_m> / sqrt(d)) Z_m, with Z_m = unit(Aff_m(F_m));  H_f = kNN(Z) Q
+    middle: H_c = attention over the H_m;  late: H = attention over H_c and H_f
+    s(u, i) = <X_u, E_i + unit(H_i)>;  loss = BPR + lambda |rows|^2 + gamma sum over the views of NCE(view, H)
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recbole_mm.blocks import graphs, layers, losses, neighbours
+from recbole_mm.blocks.sparse import SparseMatrix
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.encoders.item_graphs import knn_graph
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options
+
+
+class TMFUN(MultiModalRecommender):
+    """Fuses graphs of item content in three steps of attention, and aligns them by contrast."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        features, width = self.frozen_features(config, dataset), config["embedding_size"]
+        self.ids = self.node_table(width)
+        self.graph = graphs.adjacency(dataset.pairs())
+        self.project = layers.FeatureMaps(features.values(), width)
+        self.first_graphs = nn.ModuleList(
+            SparseMatrix(knn_graph(rows, config["knn_k"], config, weighted=True)) for rows in features.values()
+        )
+        self.middle, self.late = (
+            nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1, bias=False)) for _ in range(2)
+        )
+        self.epoch_graphs: list[SparseMatrix] = []
+
+    def start_epoch(self) -> None:
+        self.epoch_graphs = []
+
+    def learned_graphs(self, items: Tensor) -> list[graphs.Graph]:
+        """One for each modality, then that of Z. They carry gradient in an epoch's first step only."""
+        if self.training and self.epoch_graphs:
+            return list(self.epoch_graphs)
+        units = functional.normalize(torch.stack(self.project()), dim=2)
+        early = ((losses.dot(units, items) / items.shape[1] ** 0.5).softmax(0)[..., None] * units).sum(0)
+        learned = [neighbours.with_gradient(rows, self.config["knn_k"]).symmetric() for rows in (*units, early)]
+        if self.training:
+            self.epoch_graphs = [SparseMatrix(graph.graph(weighted=True)).to(items.device) for graph in learned]
+        return list(learned)
+
+    def views(self) -> tuple[Tensor, Tensor, Tensor]:
+        """X, E, and the stack of every H_m and H_f."""
+        users, items = self.split(graphs.propagate(self.graph, self.ids, self.config["n_layers"]))
+        start, share = self.split(self.ids)[1], self.config["initial_graph_share"]
+        *learned, early = (graph @ start for graph in self.learned_graphs(items))
+        first = (graph(start) for graph in self.first_graphs)
+        return (
+            users,
+            items,
+            torch.stack([*(new.lerp(old, share) for new, old in zip(learned, first, strict=True)), early]),
+        )
+
+    def fuse(self, views: Tensor) -> Tensor:
+        both = torch.stack([(self.middle(views[:-1]).softmax(0) * views[:-1]).sum(0), views[-1]])
+        return (self.late(both).softmax(0) * both).sum(0)
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        users, items, views = self.views()
+        return users, items + functional.normalize(self.fuse(views))
+
+    def loss(self, batch: Batch) -> Tensor:
+        users, items, views = self.views()
+        distinct, position = batch.items.unique(return_inverse=True)
+        views = views.index_select(1, distinct)
+        fused = self.fuse(views)
+        final = (items.index_select(0, distinct) + functional.normalize(fused)).index_select(0, position)
+        rows = users.index_select(0, batch.users), *final.chunk(2)
+        liked = position[: len(batch.users)].unique()
+        anchor, temperature = fused.index_select(0, liked), self.config["temperature"]
+        contrast = sum(losses.info_nce(view, anchor, temperature) for view in views.index_select(1, liked))
+        penalty = self.config["reg_weight"] * losses.squared_norm(*rows)
+        return losses.bpr(*rows) + penalty + self.config["contrastive_weight"] * contrast

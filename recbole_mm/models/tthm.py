@@ -1,0 +1,128 @@
+"""TTHM: "Multimodal representation learning for tourism recommendation with two-tower architecture",
+Cui, Liang and Zhang, PLOS ONE 2024.
+
+    z_i = [ID | fields | Bi-LSTM(text) | EANet(image) | mean of EANet(frames)];  z_u = [ID | profile]
+    p = unit(narrowing dense layers of z);  s(u, i) = <p_u, p_i>
+    loss = cross-entropy of sigmoid(s / T + b) on each positive and its mined negatives
+"""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recbole_mm.blocks import losses, mining
+from recbole_mm.blocks.item_table import ItemTable
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.encoders.branches import START_SCALE, Branches, FieldEmbedding
+from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.options import Options, choice
+
+
+class TTHM(MultiModalRecommender):
+    """Two towers over raw text, images, video, fields and profiles, with hard negative mining."""
+
+    sold: Tensor
+    has_sales: Tensor
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        super().__init__(config, dataset)
+        choice(config, "negatives", ("mined", "in_batch"))
+        sliced = choice(config, "encoder_mode", ("sliced", "exact")) == "sliced"
+        self.pairs = dataset.pairs()
+        sales = self.pairs.getnnz(axis=0).astype(float)
+        self.register_buffer("sold", torch.from_numpy(np.flatnonzero(sales)), persistent=False)
+        self.register_buffer("has_sales", torch.from_numpy(sales > 0).float()[:, None], persistent=False)
+        self.user_ids, self.item_ids = (
+            nn.Parameter(START_SCALE * torch.randn(rows, config["id_size"])) for rows in (self.n_users, self.n_items)
+        )
+        self.profiles = FieldEmbedding(dataset.user_fields, self.n_users, config)
+        self.fields = FieldEmbedding(dataset.item_fields, self.n_items, config)
+        self.popularity = FieldEmbedding({"popularity": np.where(sales, sales, np.nan)}, self.n_items, config)
+        self.content: ItemTable | None = None
+        content_width = len(dataset.content) * config["branch_size"]
+        if content_width:
+            branches = Branches(dataset.content, config)
+            self.content = ItemTable(
+                branches,
+                (self.n_items, content_width),
+                slices=math.ceil(len(dataset) / config["train_batch_size"]) if sliced else 1,
+                chunk_size=config["encoder_batch_size"] or branches.chunk_size,
+            )
+        self.user_stack, self.item_stack = _Stack(config, 0), _Stack(config, content_width)
+        # Started at the odds of a positive; otherwise the towers collapse, pointing apart to lower all scores.
+        odds = 1 / max(config["hard_negatives"] + config["uniform_negatives"], 1)
+        self.bias = nn.Parameter(torch.tensor(math.log(odds) - 1))
+
+    def user_tower(self, users: Tensor) -> Tensor:
+        joined = torch.cat([self.user_ids.index_select(0, users), self.profiles().index_select(0, users)], dim=1)
+        return self.user_stack(joined)
+
+    def item_tower(self, items: Tensor) -> Tensor:
+        # Hiding what sales have taught of some items trains the tower for items that have none.
+        known = self.has_sales.index_select(0, items)
+        if self.training:
+            known = known * (torch.rand_like(known) >= self.config["id_dropout"])
+        ids, fields, popularity = (
+            table.index_select(0, items) for table in (self.item_ids, self.fields(), self.popularity())
+        )
+        content = [self.content().index_select(0, items)] if self.content else []
+        return self.item_stack(torch.cat([known * ids, fields + known * popularity, *content], dim=1))
+
+    def vectors(self) -> tuple[Tensor, Tensor]:
+        users, items = self.everyone()
+        return self.user_tower(users), self.item_tower(items)
+
+    def loss(self, batch: Batch) -> Tensor:
+        in_batch = self.config["negatives"] == "in_batch"
+        drawn = torch.randperm(len(self.sold), device=self.sold.device)[: self.config["pool_size"]]
+        pool = batch.positives if in_batch else self.sold[drawn]
+        items, position = torch.cat([batch.positives, pool]).unique(return_inverse=True)
+        positives, candidates = self.item_tower(items).index_select(0, position).split([len(batch.users), len(pool)])
+        # Negatives depend on the user alone, so they are found once for each.
+        users, row = batch.users.unique(return_inverse=True)
+        tastes, owned = self.user_tower(users) / self.config["temperature"], mining.owned(self.pairs, users, pool)
+        liked, scores = losses.dot(tastes.index_select(0, row), positives), tastes @ candidates.T
+        if in_batch:
+            others = scores.masked_fill(owned, -1e4).logsumexp(1).index_select(0, row)
+            return functional.softplus(others - liked).mean()
+        disliked = (functional.softplus(scores + self.bias) * self.negatives(scores, owned)).sum(1)
+        return (functional.softplus(-liked - self.bias) + disliked.index_select(0, row)).mean()
+
+    def negatives(self, scores: Tensor, owned: Tensor) -> Tensor:
+        """How much each item of the pool counts against each user. All that the user lacks share the uniform weight."""
+        lacked = (~owned).float()
+        weights = lacked * (self.config["uniform_negatives"] / lacked.sum(1, keepdim=True).clamp(min=1))
+        hard, counted = mining.hardest(scores, owned, self.config["hard_negatives"], self.config["skip_hardest"])
+        return weights.scatter_add_(1, hard, counted.float())
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        groups = [{"params": [weight for name, weight in self.named_parameters() if not name.startswith("content.")]}]
+        if not self.content:
+            return groups
+        rate = self.content.stable_rate(self.config["encoder_learning_rate"], self.config["encoder_pace"])
+        return [*groups, {"params": list(self.content.parameters()), "lr": rate}]
+
+
+class _Stack(nn.Module):
+    """Narrowing ReLU layers and a linear one: unit vectors with no negative entry could hardly be told apart."""
+
+    def __init__(self, config: Options, content_width: int) -> None:
+        super().__init__()
+        widths = [config["id_size"] + config["branch_size"] + content_width, *config["stack_sizes"]]
+        self.dropout = nn.Dropout(config["dropout"])
+        self.hidden = nn.Sequential(*(layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())))
+        self.last = nn.Linear(widths[-1], config["embedding_size"], bias=False)
+        self.shortcut = nn.Linear(widths[0], config["embedding_size"], bias=False) if config["shortcut"] else None
+        for name, weight in self.hidden.named_parameters():
+            if name.endswith("bias"):
+                nn.init.zeros_(weight)
+
+    def forward(self, joined: Tensor) -> Tensor:
+        joined = self.dropout(joined)
+        deep = self.last(self.hidden(joined))
+        return functional.normalize(deep + self.shortcut(joined) if self.shortcut else deep)
