@@ -23,12 +23,12 @@ class BuildWithHook(build_py):
 
 SETTINGS = [
     "recbole_mm.properties",
-    *(f"recbole_mm.properties.{part}" for part in ("model", "dataset", "hyper")),
+    *(f"recbole_mm.properties.{part}" for part in ("model", "dataset", "hyper", "experiment")),
 ]
 
 setup(
     packages=find_packages(include=["recbole_mm*", "dataset_converters*"]) + SETTINGS,
     package_dir={"recbole_mm.properties": "properties"},
-    package_data={"": ["*.yaml", "*.hyper", "py.typed"]},
+    package_data={"": ["*.yaml", "*.hyper", "*.html", "py.typed"]},
     cmdclass={"build_py": BuildWithHook},
 )

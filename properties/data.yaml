@@ -1,6 +1,7 @@
 # The split. Every model on a dataset sees the same one.
 split_seed: 2020                     # apart from `seed`, which only drives training
 mask_at_test: train_valid            # hidden from the test ranking: train_valid (RecBole) or train (MMRec)
+cold_share: 0.0                      # of the items, held out whole and tested as new items
 user_inter_num_interval: ~
 item_inter_num_interval: ~
 

@@ -8,13 +8,38 @@ from recbole_mm import plugin
 from recbole_mm.registry import register
 
 if TYPE_CHECKING:
+    from recbole_mm.experiments.comparison import compare
+    from recbole_mm.experiments.plan import Entry
+    from recbole_mm.experiments.search import tune
     from recbole_mm.models.base import MultiModalRecommender
+    from recbole_mm.serving.export import export
+    from recbole_mm.serving.recommender import Recommender
     from recbole_mm.training.run import resume, train
 
-__version__ = "0.1.0"
-__all__ = ["InputError", "MultiModalRecommender", "register", "resume", "train"]
+__version__ = "0.2.0"
+__all__ = [
+    "Entry",
+    "InputError",
+    "MultiModalRecommender",
+    "Recommender",
+    "compare",
+    "export",
+    "register",
+    "resume",
+    "train",
+    "tune",
+]
 
-_HEAVY = {"MultiModalRecommender": "models.base", "resume": "training.run", "train": "training.run"}
+_HEAVY = {
+    "Entry": "experiments.plan",
+    "MultiModalRecommender": "models.base",
+    "Recommender": "serving.recommender",
+    "compare": "experiments.comparison",
+    "export": "serving.export",
+    "resume": "training.run",
+    "train": "training.run",
+    "tune": "experiments.search",
+}
 
 
 def __getattr__(name: str) -> Any:

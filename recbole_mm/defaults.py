@@ -12,6 +12,7 @@ from dataset_converters.folder import describe, read_manifest
 from recbole_mm.registry import PROPERTIES
 
 DEMO = "demo"
+SYNTHETIC = "synthetic:"  # how the source of generated data begins
 _DEMO_EDITION = 1  # raise when the generator changes, or cached copies go stale
 
 
@@ -39,8 +40,8 @@ def download_if_named(folder: Path, settings: dict[str, Any]) -> None:
         print(describe(folder), file=sys.stderr)
 
 
-def is_synthetic(folder: Path) -> bool:
-    return str((read_manifest(folder) or {}).get("source")).startswith("synthetic:")
+def source_of(folder: Path) -> str:
+    return str((read_manifest(folder) or {}).get("source", ""))
 
 
 def data_defaults() -> dict[str, Any]:
@@ -73,7 +74,7 @@ def model_defaults(model: type, folder: Path) -> dict[str, Any]:
             values |= _optional(PROPERTIES / "model" / f"{ancestor.__name__}.yaml")
         values |= copy.deepcopy(vars(ancestor).get("defaults", {}))
     # The demo's toy-sized settings must not reach a user's own data of that name.
-    if folder.name != DEMO or is_synthetic(folder):
+    if folder.name != DEMO or source_of(folder).startswith(SYNTHETIC):
         on_dataset = _optional(PROPERTIES / "dataset" / f"{folder.name}.yaml")
         by_model = on_dataset.pop("models", {})
         values |= on_dataset

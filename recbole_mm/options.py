@@ -64,7 +64,7 @@ def checked(name: str, value: Any, default: Any, *, whole_numbers: bool = True) 
     if isinstance(value, PurePath):
         value = str(value)
     if isinstance(value, str) and kind is not str:
-        value = _parse(f"[{value}]" if kind is list and not value.startswith("[") else value)
+        value = parse(f"[{value}]" if kind is list and not value.startswith("[") else value)
     if isinstance(value, tuple):
         value = list(value)
     if isinstance(value, dict):
@@ -86,7 +86,7 @@ def checked(name: str, value: Any, default: Any, *, whole_numbers: bool = True) 
     return value
 
 
-def _parse(text: str) -> Any:
+def parse(text: str) -> Any:
     try:
         return None if text == "None" else yaml.load(text, PlainLoader)
     except (yaml.YAMLError, ValueError, RecursionError):

@@ -56,7 +56,10 @@ class Settings(Config):
         dataset: Path | str | None = None,
         config_files: Sequence[Path | str] = (),
         options: Mapping[str, Any] | None = None,
+        *,
+        makes_data: bool = True,
     ) -> None:
+        self.makes_data = makes_data  # read by the plugin: whether a missing named dataset is downloaded
         from_files = {name: value for path in config_files for name, value in read_yaml(Path(path)).items()}
         named_model, named_dataset = from_files.pop("model", "UGT"), from_files.pop("dataset", "demo")
         self._from_files, self._options = from_files, copy.deepcopy(dict(options or {}))
@@ -76,18 +79,18 @@ class Settings(Config):
     def _get_final_config_dict(self) -> dict[str, Any]:
         defaults = {"encoding": None} | self.internal_config_dict
         model_type = defaults.pop("MODEL_TYPE")
-        self._given = {}
+        self.given: dict[str, Any] = {}
         for name, value in self.external_config_dict.items():
             if name in defaults:
                 # Stock models' files often give a whole number as the default of a real one.
                 whole = is_multi_modal(self.model_class) or name in general_arguments + training_arguments
-                self._given[name] = checked(name, value, defaults[name], whole_numbers=whole)
+                self.given[name] = checked(name, value, defaults[name], whole_numbers=whole)
             # One file may serve several models.
             elif name in self._options or name not in _options_of_all_models():
                 raise unknown_option(
                     name, self.model, [*defaults, "model", "dataset", "config_files", "output_dir", "resume"]
                 )
-        self._resolved = defaults | self._given
+        self._resolved = defaults | self.given
         for metric in map(str, self._resolved["metrics"]):
             if metric.lower() not in metric_types:
                 hint = nearest(metric, metric_types, f"There are: {', '.join(metric_types)}.")
@@ -97,7 +100,7 @@ class Settings(Config):
     def _init_device(self) -> None:
         # RecBole overwrites the devices that a scheduler has granted, and ignores `use_gpu`.
         values = self.final_config_dict
-        if self._given.get("gpu_id", "0") != "0":
+        if self.given.get("gpu_id", "0") != "0":
             os.environ["CUDA_VISIBLE_DEVICES"] = values["gpu_id"]
         on_gpu = values["use_gpu"] and values["gpu_id"] and torch.cuda.is_available()
         values.update(single_spec=True, local_rank=0, device=torch.device("cuda" if on_gpu else "cpu"))
@@ -109,7 +112,7 @@ class Settings(Config):
         choice(self, "state", ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"))
         metric, _, k = self["valid_metric"].lower().partition("@")
         if metric not in map(str.lower, self["metrics"]) or (k and k not in map(str, self["topk"])):
-            if "valid_metric" in self._given:
+            if "valid_metric" in self.given:
                 raise InputError(
                     f"valid_metric {self['valid_metric']} is not among metrics {self['metrics']} at topk "
                     f"{self['topk']}. Add it to those, or choose another."
@@ -120,6 +123,13 @@ class Settings(Config):
             )
             self._resolved["valid_metric"] = self["valid_metric"] = name
             self["valid_metric_bigger"] = first.lower() not in smaller_metrics
+
+    def knows(self, name: str) -> bool:
+        return name in self._resolved
+
+    def check_known(self, name: str) -> None:
+        if not self.knows(name):
+            raise unknown_option(name, self.model, self._resolved)
 
     def resolved(self) -> dict[str, Any]:
         """Every option's value, in a form that `config_files` accepts from any working folder."""

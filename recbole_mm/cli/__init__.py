@@ -1,11 +1,12 @@
 """The `recbole-mm` command. A command imports what it needs only when it runs, so that help is instant."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
 from recbole_mm import InputError, __version__
-from recbole_mm.cli import convert, models, train
+from recbole_mm.cli import convert, experiments, models, recommend, train
 from recbole_mm.cli.parser import Parser
 
 
@@ -13,7 +14,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="recbole-mm", description="Multi-modal recommendation for RecBole, from raw images and text.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (train, convert, models):
+    for command in (train, convert, experiments, recommend, models):
         command.add_to(commands)
     return parser
 
@@ -25,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         print(

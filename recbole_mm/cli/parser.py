@@ -61,9 +61,11 @@ def feature(text: str) -> tuple[str, str]:
     return name, path
 
 
-def add_web_options(parser: Parser) -> None:
-    parser.add_argument("--base_url", default="", metavar="URL", help="a mirror of the publisher")
-    parser.add_argument("--photo_base_url", default="", metavar="URL", help="a mirror of Amazon's photo host")
+def add_web_options(parser: Parser, *, publishers: bool = True) -> None:
+    parser.set_defaults(base_url="", photo_base_url="")
+    if publishers:
+        parser.add_argument("--base_url", metavar="URL", help="a mirror of the publisher")
+        parser.add_argument("--photo_base_url", metavar="URL", help="a mirror of Amazon's photo host")
     parser.add_argument("--cache_dir", default="", metavar="DIR", help="where downloads are kept")
     switch: dict[str, Any] = {"nargs": "?", "const": "true", "type": str.lower, "choices": ("true", "false")}
     parser.add_argument("--download_photos", default="true", help="default: true", **switch)

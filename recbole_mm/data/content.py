@@ -1,13 +1,18 @@
 """The four kinds of item content. Each has one entry for each of RecBole's item numbers."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageOps
 
 from dataset_converters.media import IMAGE_FORMATS, MIN_SIDE
+from dataset_converters.vectors import Vectors
 from recbole_mm.data.video import sample_frames
 
 MAX_DECODED_PIXELS = 64_000_000
@@ -15,9 +20,24 @@ MAX_ASPECT = 8
 DECODED_SIDE = 640  # large JPEGs decode faster at a fraction of their size, but not below this
 
 
+class _Remembering:
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """What has been computed from this content, so that runs which share it do so once."""
+        return {}
+
+
 @dataclass(frozen=True)
-class Texts:
+class Texts(_Remembering):
     entries: list[str]  # "" where there is none
+
+    @classmethod
+    def joined(cls, fields: Iterable[list[str]]) -> "Texts":
+        return cls(["", *(" ".join(filter(None, parts)).strip() for parts in zip(*fields, strict=True))])
+
+    @property
+    def present(self) -> np.ndarray:
+        return np.array(list(map(bool, self.entries)))
 
     def digest(self, item: int) -> bytes:
         return hashlib.sha256(self.entries[item].encode(errors="replace")).digest()
@@ -27,15 +47,25 @@ class Texts:
 
 
 @dataclass(frozen=True)
-class Files:
+class Files(_Remembering):
     entries: list[Path | None]
 
+    @property
+    def present(self) -> np.ndarray:
+        return np.array(list(map(bool, self.entries)))
+
     def digest(self, item: int) -> bytes:
-        try:
-            with Path(str(self.entries[item])).open("rb") as stream:
-                return hashlib.file_digest(stream, "sha256").digest()
-        except OSError:
-            return bytes(32)  # `load` fails too, and the item is reported there
+        if item not in self.memo:
+            try:
+                self.memo[item] = file_digest(Path(str(self.entries[item])))
+            except OSError:
+                return bytes(32)  # `load` fails too, and the item is reported there
+        return self.memo[item]
+
+
+def file_digest(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
 
 
 class Images(Files):
@@ -62,8 +92,23 @@ class Videos(Files):
 
 
 @dataclass(frozen=True)
-class ReadyVectors:
-    rows: np.ndarray  # zeros where there is none
+class ReadyVectors(_Remembering):
+    rows: np.ndarray  # zeros where there is none, until encoding fills those rows in place
+
+    @classmethod
+    def aligned(cls, vectors: Vectors, item_ids: list[str]) -> "ReadyVectors":
+        row_of_item = pd.Index(vectors.item_ids).get_indexer(item_ids)
+        rows = np.zeros((len(item_ids) + 1, vectors.rows.shape[1]), np.float32)
+        for block in np.array_split(np.flatnonzero(row_of_item >= 0), 64):  # all at once would need a second copy
+            rows[block + 1] = vectors.rows[row_of_item[block]]
+        return cls(rows)
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        return np.asarray(self.rows.any(axis=1))
+
+    def digest(self, item: int) -> bytes:
+        return hashlib.sha256(self.rows[item].data).digest()
 
 
 Raw = Texts | Images | Videos

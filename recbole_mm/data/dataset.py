@@ -17,8 +17,9 @@ from scipy import sparse
 
 from dataset_converters.errors import InputError, nearest
 from recbole_mm.data.atomic import AtomicFile
-from recbole_mm.data.content import Content
+from recbole_mm.data.content import Content, file_digest
 from recbole_mm.data.fields import Field, read_fields
+from recbole_mm.data.new_items import NewItems
 from recbole_mm.data.sources import gather_content
 from recbole_mm.options import choice, refusals
 
@@ -30,6 +31,10 @@ class MultiModalDataset(Dataset):
 
     inter_feat: Any
     hidden_parts: Sequence["MultiModalDataset"] = ()  # whose items are not ranked when this part is evaluated
+    cold_pairs: pd.DataFrame  # the interactions that `cold_share` held out, in the users' own ids
+    _parts: Sequence["MultiModalDataset"] = ()
+    item_feat: Any
+    file_size_list: Any
 
     @cached_property
     def content(self) -> dict[str, Content]:
@@ -81,7 +86,30 @@ class MultiModalDataset(Dataset):
         digest.update(np.concatenate([pairs.indptr, pairs.indices]).astype("<i8").tobytes())
         return digest.hexdigest()
 
+    @cached_property
+    def digest(self) -> str:
+        """Changes when anything does that a model could read of this dataset."""
+        train, valid, test = self.build()
+        digest = hashlib.sha256("".join(part.fingerprint() for part in (train, valid, test)).encode())
+        folder = Path(self.dataset_path)
+        for path in sorted(path for path in folder.iterdir() if path.suffix in (".inter", ".item", ".user")):
+            digest.update(file_digest(path))
+        cold = train.cold_items().content.values() if self.config["cold_share"] else []
+        for content in (*train.content.values(), *cold):
+            digest.update(
+                content.present.tobytes() + b"".join(map(content.digest, np.flatnonzero(content.present).tolist()))
+            )
+        return digest.hexdigest()
+
+    def cold_items(self) -> NewItems:
+        ids = sorted(set(self.cold_pairs[self.iid_field]))
+        return NewItems.of(ids, gather_content(self.config, ids), read_fields(self.config, "item", ids), self.config)
+
     def build(self) -> list["MultiModalDataset"]:
+        self._parts = self._parts or self._split()
+        return list(self._parts)
+
+    def _split(self) -> list["MultiModalDataset"]:
         hides_valid = choice(self.config, "mask_at_test", ("train_valid", "train")) == "train_valid"
         in_time = self.config["eval_args"]["order"] == "TO" and not self.benchmark_filename_list
         if in_time and isinstance(self.inter_feat, pd.DataFrame) and self.time_field in self.inter_feat:
@@ -100,7 +128,23 @@ class MultiModalDataset(Dataset):
             test.hidden_parts = [train, valid] if hides_valid else [train]
         return parts
 
+    def _hold_out_cold_items(self) -> None:
+        """They leave the dataset altogether, so no graph, vocabulary or negative can tell of them."""
+        sold = np.unique(self.inter_feat[self.iid_field].unique())
+        count = round(self.config["cold_share"] * len(sold))
+        chosen = np.random.default_rng(self.config["split_seed"]).permutation(sold)[:count]
+        cold = self.inter_feat[self.iid_field].isin(chosen)
+        self.cold_pairs = self.inter_feat.loc[cold, [self.uid_field, self.iid_field]].drop_duplicates()
+        self.inter_feat = self.inter_feat[~cold].reset_index(drop=True)
+        if self.item_feat is not None:
+            self.item_feat = self.item_feat[~self.item_feat[self.iid_field].isin(chosen)].reset_index(drop=True)
+        if self.benchmark_filename_list:
+            parts = np.split(~cold.to_numpy(), np.cumsum(self.file_size_list)[:-1])
+            self.file_size_list = [int(kept.sum()) for kept in parts]
+
     def _data_processing(self) -> None:
+        if self.config["cold_share"]:
+            self._hold_out_cold_items()
         # The warnings are about pandas 3, which this package does not admit.
         with (
             refusals("filter and prepare this dataset"),

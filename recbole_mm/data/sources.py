@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from dataset_converters import media
 from dataset_converters.errors import InputError, nearest
@@ -69,8 +68,7 @@ class _Sources:
         return cells.reindex(self.item_ids, fill_value="").tolist()
 
     def texts(self) -> Texts:
-        fields = map(self.field, as_list(self.config["text_fields"]))
-        return Texts(["", *(" ".join(filter(None, parts)).strip() for parts in zip(*fields, strict=True))])
+        return Texts.joined(map(self.field, as_list(self.config["text_fields"])))
 
     def has_files(self, kind: str) -> bool:
         named = self.config[f"{kind}_dir"] or (kind == "image" and self.config["image_field"])
@@ -94,11 +92,7 @@ class _Sources:
     def vectors(self, name: str) -> ReadyVectors:
         path = self.locate(name)
         vectors = read_vectors(path, self.item_ids) if path.suffix.startswith(".np") else self._atomic_vectors(path)
-        row_of_item = pd.Index(vectors.item_ids).get_indexer(self.item_ids)
-        found = np.flatnonzero(row_of_item >= 0)
-        rows = np.zeros((len(self.item_ids) + 1, vectors.rows.shape[1]), np.float32)
-        rows[found + 1] = vectors.rows[row_of_item[found]]
-        return ReadyVectors(rows)
+        return ReadyVectors.aligned(vectors, self.item_ids)
 
     def _atomic_vectors(self, path: Path) -> Vectors:
         """RecBole's own form: a token column of item ids and a float_seq column."""

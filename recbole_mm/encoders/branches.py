@@ -38,7 +38,7 @@ class _TextBranch(_Branch):
 
     def __init__(self, content: Texts, config: Options, vocabulary: list[str] | None) -> None:
         texts = [words.split_words(text, config["max_text_tokens"]) for text in content.entries]
-        self.vocabulary = words.frequent_words(texts, config["vocabulary_size"]) if vocabulary is None else vocabulary
+        self.vocabulary = words.frequent_words(texts)[: config["vocabulary_size"]] if vocabulary is None else vocabulary
         number_of = {word: number for number, word in enumerate(self.vocabulary, 1)}
         rows = [[number_of[word] for word in text if word in number_of] for text in texts]
         self.lengths = torch.tensor([max(len(row), 1) for row in rows])

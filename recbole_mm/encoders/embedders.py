@@ -119,6 +119,6 @@ class WordEmbedder(Embedder):
         self.norm: nn.Module = nn.Identity()
 
     def forward(self, items: Tensor) -> Tokens:
-        pieces = self.pieces.index_select(0, items)[:, : int(self.lengths[items.cpu()].max())]
+        pieces = self.pieces.index_select(0, items)[:, : min(int(self.lengths[items.cpu()].max()), len(self.positions))]
         states = nn.functional.embedding(pieces.clamp(min=0), self.words) + self.positions[: pieces.shape[1]]
         return self.tokens(self.norm(states), pieces >= 0)

@@ -1,7 +1,7 @@
 """What frozen encoders make of a modality: token states, one vector an item, or plain pixels."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -37,18 +37,41 @@ class Encoded:
     present: Tensor
 
 
+def all_features(content: Mapping[str, Content], config: Options) -> dict[str, Tensor]:
+    return {name: features(name, modality, config).values for name, modality in content.items()}
+
+
 def features(name: str, content: Content, config: Options) -> Encoded:
     """One vector an item: an encoder's summary at unit length, or a ready-made vector as it is."""
-    states = token_states(name, content, config)
-    summary = states.values[:, 0].float()
-    return Encoded(summary if isinstance(content, ReadyVectors) else functional.normalize(summary), states.present)
+    key = _key("features", name, config)
+    if key not in content.memo:
+        states = _token_states(name, content, config)
+        summary = states.values[:, 0].float()
+        unit = summary if isinstance(content, ReadyVectors) else functional.normalize(summary)
+        content.memo[key] = Encoded(unit, states.present)
+    return content.memo[key]
+
+
+def features_at_hand(name: str, content: Content, config: Options) -> Encoded | None:
+    return content.memo.get(_key("features", name, config))
 
 
 def token_states(name: str, content: Content, config: Options) -> Encoded:
     """Items x tokens x width; token 0 sums the item up."""
+    key = _key("states", name, config)
+    if key not in content.memo:
+        content.memo[key] = _token_states(name, content, config)
+    return content.memo[key]
+
+
+def _key(kind: str, name: str, config: Options) -> tuple[Any, ...]:
+    return kind, config[_option(name)], config["max_text_tokens"], config["encoder_precision"]
+
+
+def _token_states(name: str, content: Content, config: Options) -> Encoded:
     if isinstance(content, ReadyVectors):
-        rows = torch.tensor(content.rows)
-        return _filled(name, content, rows[:, None], rows.ne(0).any(1))
+        present = torch.from_numpy(content.present)
+        return _filled(name, content, torch.from_numpy(content.rows)[:, None], present)
     if not has_tower(name, content, config):
         return _hashed_words(content) if isinstance(content, Texts) else _thumbnails(content, config)
     folder = hub.model_folder(str(config[_option(name)]), _option(name))
@@ -85,7 +108,7 @@ def pixels(content: Images | Videos, side: int, config: Options) -> Encoded:
 
 
 def texts_present(content: Texts) -> Tensor:
-    present = torch.tensor([bool(text) for text in content.entries])
+    present = torch.from_numpy(content.present)
     _report("text", content, present)
     return present
 
@@ -100,8 +123,7 @@ def _hashed_words(content: Texts) -> Encoded:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     counts = HashingVectorizer(n_features=_HASHED_WORDS, dtype=np.float32).transform(content.entries)
-    present = torch.tensor([bool(text) for text in content.entries])
-    return _filled("text", content, torch.from_numpy(counts.toarray())[:, None], present)
+    return _filled("text", content, torch.from_numpy(counts.toarray())[:, None], torch.from_numpy(content.present))
 
 
 def _encoded(
@@ -124,20 +146,21 @@ def _encoded(
 
 def _filled(name: str, content: Content, values: Tensor, present: Tensor) -> Encoded:
     _report(name, content, present)
-    # Absent rows are zero, and summing in blocks avoids a float copy of the whole table.
+    values[~present] = 0
+    # Summing in blocks avoids a float copy of the whole table.
     total = torch.stack([block.sum(0, dtype=torch.float32) for block in values.split(1024)]).sum(0)
     values[~present] = (total / present.sum()).to(values.dtype)
     return Encoded(values, present)
 
 
 def _report(name: str, content: Content, present: Tensor) -> None:
-    n_items, n_present = len(present) - 1, int(present.sum())
+    n_items, n_present = len(present) - 1, int(present[1:].sum())
     entries = content.entries if isinstance(content, Files) else []
     unreadable = [path for path, readable in zip(entries, present.tolist(), strict=False) if path and not readable]
     gaps = f"{n_items - n_present - len(unreadable)} missing"
     if unreadable:
         gaps += f", {len(unreadable)} unreadable (such as {unreadable[0]})"
-    if not n_present:
+    if not present.any():
         raise InputError(
             f"No item has {name} content: {gaps}. Check its ids and paths, or leave it out with --modalities."
         )

@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 
 from dataset_converters.errors import InputError, first_line
+from recbole_mm.data.content import file_digest
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model"]
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -50,6 +51,5 @@ def identity(folder: Path) -> str:
     for path in sorted(
         {path for pattern in (*_SMALL_FILES, *_WEIGHTS, "*/config.json") for path in folder.glob(pattern)}
     ):
-        with path.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
+        digest.update(file_digest(path))
     return digest.hexdigest()

@@ -16,6 +16,14 @@ from recbole_mm.options import Options
 
 
 def content_neighbours(features: Tensor, k: int, config: Options) -> neighbours.Neighbours:
+    # Runs that share a dataset get the very same tensor of features, which keeps its graphs.
+    known = vars(features).setdefault("neighbours", {})
+    if k not in known:
+        known[k] = _cached_neighbours(features, k, config)
+    return known[k]
+
+
+def _cached_neighbours(features: Tensor, k: int, config: Options) -> neighbours.Neighbours:
     key = hashlib.sha256(features.contiguous().numpy().data).digest()
     cache = Cache(cache_folder(config["cache_dir"]), {"neighbours": k, "shape": list(features.shape)})
     stored = cache.read([key]).get(key)

@@ -1,6 +1,6 @@
 """The three starts of the multi-way transformer, and the frozen features that replace it in the ablation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -13,7 +13,7 @@ from recbole_mm.encoders import frozen
 from recbole_mm.encoders.content_encoder import ContentEncoder
 from recbole_mm.encoders.embedders import Embedder, PatchEmbedder, StateEmbedder, TowerEmbedder, WordEmbedder
 from recbole_mm.encoders.pretrained import load_pretrained
-from recbole_mm.encoders.word_pieces import own_pieces
+from recbole_mm.encoders.word_pieces import own_pieces, own_vocabulary
 from recbole_mm.options import Options, choice
 
 DEFAULT_TOWER = "facebook/dinov2-small"
@@ -22,7 +22,10 @@ _NEAR_IDENTITY = 0.1
 _ALIGNED_ITEMS = 4096
 
 
-def build_encoder(content: dict[str, Content], config: Options, size: int) -> ContentEncoder:
+def build_encoder(
+    content: dict[str, Content], config: Options, size: int, vocabulary: Sequence[str] = ()
+) -> ContentEncoder:
+    """`vocabulary` is that of a trained encoder which this one is to become."""
     start = choice(config, "start", ("towers", "scratch", "checkpoint"))
     config["image_encoder"] = config["image_encoder"] or (DEFAULT_TOWER if config["use_transformer"] else DEFAULT_CNN)
     if not config["use_transformer"]:
@@ -35,7 +38,11 @@ def build_encoder(content: dict[str, Content], config: Options, size: int) -> Co
         raise InputError(
             f"transformer_size {config['transformer_size']} must be a multiple of n_heads {config['n_heads']}."
         )
-    return _from_towers(content, config, size) if start == "towers" else _from_scratch(content, config, size)
+    return (
+        _from_towers(content, config, size)
+        if start == "towers"
+        else _from_scratch(content, config, size, list(vocabulary))
+    )
 
 
 def _from_features(content: dict[str, Content], config: Options, size: int) -> ContentEncoder:
@@ -83,19 +90,20 @@ def _aligned(encoder: ContentEncoder) -> ContentEncoder:
     return encoder
 
 
-def _from_scratch(content: dict[str, Content], config: Options, size: int) -> ContentEncoder:
+def _from_scratch(content: dict[str, Content], config: Options, size: int, vocabulary: list[str]) -> ContentEncoder:
     width, side, patch = config["transformer_size"], config["image_size"], config["patch_size"]
     if side % patch:
         raise InputError(f"image_size {side} must be a multiple of patch_size {patch}.")
     if not config["transformer_layers"]:
         raise InputError("start=scratch needs transformer_layers of at least 1.")
     embedders: dict[str, Embedder] = {}
-    vocabulary: list[str] = []
     for name, modality in content.items():
         if isinstance(modality, Images | Videos):
             embedders[name] = PatchEmbedder(frozen.pixels(modality, side, config), patch, width)
         elif isinstance(modality, Texts):
-            pieces, vocabulary = own_pieces(modality.entries, config["vocabulary_size"], config["max_text_tokens"])
+            texts, limit = modality.entries, config["max_text_tokens"]
+            vocabulary = vocabulary or own_vocabulary(texts, config["vocabulary_size"], limit)
+            pieces = own_pieces(texts, vocabulary, limit)
             embedders[name] = WordEmbedder(pieces, frozen.texts_present(modality), len(vocabulary), width)
         else:
             embedders[name] = StateEmbedder(frozen.token_states(name, modality, config), width)

@@ -1,6 +1,5 @@
 """Splits text into word pieces, with a vocabulary made from the catalogue or with a pretrained one."""
 
-from collections import Counter
 from pathlib import Path
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
@@ -8,26 +7,29 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from dataset_converters.errors import InputError, first_line
 from recbole_mm.encoders import hub
 from recbole_mm.encoders.towers import clip, loading
+from recbole_mm.encoders.words import frequent_words
 
 _SUMMARY, _UNKNOWN = "[CLS]", "[UNK]"
 
 
-def own_pieces(texts: list[str], size: int, max_tokens: int) -> tuple[list[list[int]], list[str]]:
-    """Each text's pieces, and the vocabulary: frequent words whole, and rare ones spelt out.
+def own_vocabulary(texts: list[str], size: int, max_tokens: int) -> list[str]:
+    """Frequent words whole, and the letters to spell the others.
 
     It is counted here because the library's trainers break ties differently from run to run.
     """
     normalizer, splitter = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
-    texts = [clip(text, max_tokens) for text in texts]
-    counts = Counter(word for text in texts for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text)))
-    letters = sorted(set("".join(counts)))
-    words = sorted(counts, key=lambda word: (-counts[word], word))[:size]
-    vocabulary = list(dict.fromkeys([_SUMMARY, _UNKNOWN, *letters, *(f"##{letter}" for letter in letters), *words]))
-    tokenizer = Tokenizer(
-        models.WordPiece({piece: number for number, piece in enumerate(vocabulary)}, unk_token=_UNKNOWN)
-    )
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
-    return [[0, *encoding.ids[: max_tokens - 1]] for encoding in tokenizer.encode_batch(texts)], vocabulary
+    plain = (normalizer.normalize_str(clip(text, max_tokens)) for text in texts)
+    words = frequent_words([word for word, _ in splitter.pre_tokenize_str(text)] for text in plain)
+    letters = sorted(set("".join(words)))
+    return list(dict.fromkeys([_SUMMARY, _UNKNOWN, *letters, *(f"##{letter}" for letter in letters), *words[:size]]))
+
+
+def own_pieces(texts: list[str], vocabulary: list[str], max_tokens: int) -> list[list[int]]:
+    numbers = {piece: number for number, piece in enumerate(vocabulary)}
+    tokenizer = Tokenizer(models.WordPiece(numbers, unk_token=_UNKNOWN))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    encodings = tokenizer.encode_batch([clip(text, max_tokens) for text in texts])
+    return [[0, *encoding.ids[: max_tokens - 1]] for encoding in encodings]
 
 
 def pretrained_pieces(texts: list[str], tokenizer: str, max_tokens: int) -> list[list[int]]:

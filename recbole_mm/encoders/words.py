@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from itertools import chain
 
 from recbole_mm.encoders.towers import clip
@@ -20,6 +21,7 @@ def split_words(text: str, limit: int) -> list[str]:
     return list(chain(*(rjieba.cut(chinese) if chinese else [word] for chinese, word in _RUNS.findall(plain))))[:limit]
 
 
-def frequent_words(texts: list[list[str]], size: int) -> list[str]:
-    counts = Counter(chain(*texts))
-    return sorted(counts, key=lambda word: (-counts[word], word))[:size]
+def frequent_words(texts: Iterable[list[str]]) -> list[str]:
+    """All words, the most frequent first."""
+    counts = Counter(chain.from_iterable(texts))
+    return sorted(counts, key=lambda word: (-counts[word], word))

@@ -12,6 +12,7 @@ from dataset_converters.errors import InputError
 from recbole_mm.allocator import keep_freed_memory
 from recbole_mm.blocks import layers
 from recbole_mm.blocks.losses import dot
+from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.sparse import Redrawn
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders import frozen
@@ -48,7 +49,7 @@ class MultiModalRecommender(GeneralRecommender):
         super().__init__(config, dataset)
         keep_freed_memory()
         self.config = config
-        self.fingerprint = dataset.fingerprint()
+        self.fingerprint, self.modality_names = dataset.fingerprint(), list(dataset.content)
         self._kept: tuple[Tensor, Tensor] | None = None
 
     def vectors(self) -> tuple[Tensor, Tensor]:
@@ -73,8 +74,17 @@ class MultiModalRecommender(GeneralRecommender):
     @staticmethod
     def frozen_features(config: Options, dataset: MultiModalDataset) -> dict[str, Tensor]:
         """One vector an item for each modality, from the frozen encoders or from the dataset's files."""
-        content = dataset.required_content()
-        return {name: frozen.features(name, modality, config).values for name, modality in content.items()}
+        return frozen.all_features(dataset.required_content(), config)
+
+    def as_scorer(self) -> Scorer:
+        return Scorer(*self.final_vectors())
+
+    def modality_vectors(self) -> dict[str, Tensor]:
+        """Each modality's item vectors in the space that they share, if there is one. The report plots them."""
+        project = getattr(self, "project", None)
+        return (
+            dict(zip(self.modality_names, project(), strict=False)) if isinstance(project, layers.FeatureMaps) else {}
+        )
 
     def everyone(self) -> tuple[Tensor, Tensor]:
         """All user numbers and all item numbers."""

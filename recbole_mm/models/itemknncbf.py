@@ -5,17 +5,22 @@ s(u, i) = the sum of S[a, i] over the user's items a
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from recbole.data.interaction import Interaction
+from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_mm.blocks import neighbours
+from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.data.new_items import NewItems
 from recbole_mm.encoders.item_graphs import modality_weights
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.trained import Trained
 from recbole_mm.options import Options
 
 
@@ -24,19 +29,8 @@ class ItemKNNCBF(MultiModalRecommender):
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        features = self.frozen_features(config, dataset)
-        parts = list(features.values())
-        if config["unit_modalities"]:
-            weights = modality_weights(features, config["text_weight"])
-            parts = [
-                math.sqrt(weight) * functional.normalize(rows) for weight, rows in zip(weights, parts, strict=True)
-            ]
-        joined = torch.cat(parts, dim=1).to(config["device"])
-        lengths = joined.norm(dim=1).clamp(min=1e-6)
-
-        def similarities(rows: slice) -> Tensor:
-            return joined[rows] @ joined.T / (lengths[rows, None] * lengths + config["shrink"])
-
+        joined = _joined(self.frozen_features(config, dataset), config).to(config["device"])
+        similarities = _similarities(joined, joined, config["shrink"])
         self.similar = neighbours.best(similarities, self.n_items, config["knn_k"]).graph(weighted=True)
         self.pairs = dataset.pairs()
         self.unused = nn.Parameter(torch.zeros(()))  # RecBole's trainer needs something to optimise
@@ -44,11 +38,39 @@ class ItemKNNCBF(MultiModalRecommender):
     def loss(self, batch: Batch) -> Tensor:
         return 0 * self.unused
 
+    def as_scorer(self) -> Scorer:
+        users, items = (self.unused.new_empty(count, 0) for count in self.pairs.shape)
+        return Scorer(users, items, self.pairs, self.similar)
+
     def predict(self, interaction: Interaction) -> Tensor:
         users, items = (interaction[field].cpu().numpy() for field in (self.USER_ID, self.ITEM_ID))
         votes = self.pairs[users].multiply(self.similar[:, items].T).sum(axis=1)
         return torch.tensor(np.asarray(votes).ravel(), device=self.unused.device)
 
     def full_sort_predict(self, interaction: Interaction) -> Tensor:
-        votes = self.pairs[interaction[self.USER_ID].cpu().numpy()] @ self.similar
-        return torch.from_numpy(votes.toarray().ravel()).to(self.unused.device)
+        return self.as_scorer().scores(interaction[self.USER_ID].cpu().numpy()).view(-1)
+
+    @staticmethod
+    def with_new_items(trained: Trained, new: NewItems) -> Scorer:
+        """An item votes for a new one that is as near as the furthest of its k nearest."""
+        config, known = trained.config, sparse.csr_matrix(trained.scorer.votes)
+        joined, fresh = _joined(trained.features(), config), _joined(trained.new_features(new), config)
+        similarities = _similarities(joined, fresh, config["shrink"])
+        inverse = known.power(-1).max(axis=1).toarray()
+        furthest = torch.from_numpy(1 / np.where(inverse > 0, inverse, np.inf))
+        blocks = (slice(start, start + 1024) for start in range(0, len(joined), 1024))
+        votes = [sparse.csr_matrix((near := similarities(rows)).where(near >= furthest[rows], 0)) for rows in blocks]
+        return trained.scorer.with_items(torch.empty(len(fresh), 0), sparse.vstack(votes))
+
+
+def _joined(features: dict[str, Tensor], config: Options) -> Tensor:
+    parts = list(features.values())
+    if config["unit_modalities"]:
+        weights = modality_weights(features, config["text_weight"])
+        parts = [math.sqrt(weight) * functional.normalize(rows) for weight, rows in zip(weights, parts, strict=True)]
+    return torch.cat(parts, dim=1)
+
+
+def _similarities(left: Tensor, right: Tensor, shrink: float) -> Callable[[slice], Tensor]:
+    left_lengths, right_lengths = (rows.norm(dim=1).clamp(min=1e-6) for rows in (left, right))
+    return lambda rows: left[rows] @ right.T / (left_lengths[rows, None] * right_lengths + shrink)

@@ -17,9 +17,12 @@ from torch.nn import functional
 
 from recbole_mm.blocks import losses, mining
 from recbole_mm.blocks.item_table import ItemTable
+from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.data.new_items import NewItems
 from recbole_mm.encoders.branches import START_SCALE, Branches, FieldEmbedding
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.trained import Trained, encode
 from recbole_mm.options import Options, choice
 
 
@@ -99,6 +102,17 @@ class TTHM(MultiModalRecommender):
         weights = lacked * (self.config["uniform_negatives"] / lacked.sum(1, keepdim=True).clamp(min=1))
         hard, counted = mining.hardest(scores, owned, self.config["hard_negatives"], self.config["skip_hardest"])
         return weights.scatter_add_(1, hard, counted.float())
+
+    @staticmethod
+    def with_new_items(trained: Trained, new: NewItems) -> Scorer:
+        config, weights, count = trained.config, trained.weights, len(new.ids)
+        fields = FieldEmbedding(new.fields, count + 1, config, weights["fields._extra_state"]["coding"])
+        parts = [torch.zeros(count, config["id_size"]), trained.load(fields, "fields.")()[1:]]
+        if new.content:
+            branches = Branches(new.content, config, weights["content.encoder._extra_state"]["vocabulary"])
+            parts.append(encode(trained.load(branches, "content.encoder."), new, branches.chunk_size))
+        stack = trained.load(_Stack(config, len(new.content) * config["branch_size"]), "item_stack.")
+        return trained.scorer.with_items(stack(torch.cat(parts, dim=1)))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         groups = [{"params": [weight for name, weight in self.named_parameters() if not name.startswith("content.")]}]

@@ -18,11 +18,14 @@ from torch.nn import functional
 from dataset_converters.errors import InputError
 from recbole_mm.blocks import graphs, losses
 from recbole_mm.blocks.item_table import ItemTable
+from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.data.new_items import NewItems
 from recbole_mm.encoders.content_encoder import chunk_size
 from recbole_mm.encoders.starts import build_encoder
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.trained import Trained, encode
 from recbole_mm.options import Options, choice
 
 
@@ -105,6 +108,23 @@ class UGT(MultiModalRecommender):
             items = self.content.fresh_items() if self.content.slices > 1 else batch.positives
             loss = loss + self.config["lambda_c"] * self.contrast(modalities, items)
         return loss
+
+    def modality_vectors(self) -> dict[str, Tensor]:
+        return dict(zip(self.modality_names, self.content.table.unbind(1), strict=True))
+
+    @staticmethod
+    def with_new_items(trained: Trained, new: NewItems) -> Scorer:
+        """An item without edges or ID is a multiple of its fused content."""
+        config, weights, table = trained.config, trained.weights, trained.weights["content.table"]
+        encoder = build_encoder(
+            new.content, config, table.shape[2], weights["content.encoder._extra_state"]["vocabulary"]
+        )
+        size = chunk_size(encoder.activations, table.device)
+        modalities = encode(trained.load(encoder, "content.encoder."), new, size)
+        filled = modalities.where(encoder.present[1:, :, None], table[trained.sold].mean(0))
+        fused, width = (filled * weights["fusion_logits"].softmax(0)[:, None]).flatten(1), config["embedding_size"]
+        placed = functional.pad(fused, (trained.scorer.items.shape[1] - width, width - fused.shape[1]))
+        return trained.scorer.with_items(trained.of_usual_length(placed))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         encoder = {name: weight for name, weight in self.content.named_parameters() if weight.requires_grad}

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from recbole_mm.blocks import layers, losses
+from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.data.new_items import NewItems
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.trained import Trained
 from recbole_mm.options import Options
 
 
@@ -32,3 +35,9 @@ class VBPR(MultiModalRecommender):
         items = torch.cat([self.items.index_select(0, batch.items), self.project(batch.items)], dim=1)
         rows = self.users.index_select(0, batch.users), *items.chunk(2)
         return losses.bpr(*rows) + self.config["reg_weight"] * losses.frobenius_norm(*rows)
+
+    @staticmethod
+    def with_new_items(trained: Trained, new: NewItems) -> Scorer:
+        features = torch.cat(list(trained.new_features(new).values()), dim=1)
+        mapped = features @ trained.weights["project.layer.weight"].T + trained.weights["project.layer.bias"]
+        return trained.scorer.with_items(trained.of_usual_length(torch.cat([0 * mapped, mapped], dim=1)))

@@ -41,7 +41,7 @@ def _add_defaults(module: ModuleType) -> None:
             self.dataset_folder = folder
             self.internal_config_dict |= defaults.data_defaults()
             self.internal_config_dict |= defaults.model_defaults(model, folder) if ours else {}
-            if ours and not folder.exists():
+            if ours and not folder.exists() and getattr(self, "makes_data", True):
                 # Resolved first, so that a misspelt option is refused before a long download.
                 defaults.download_if_named(folder, self._get_final_config_dict())
                 described = defaults.folder_defaults(folder)

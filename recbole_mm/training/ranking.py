@@ -38,6 +38,7 @@ class Ranking:
         self.users = np.flatnonzero(relevant.getnnz(axis=1))
         self.relevant = relevant[self.users]
         hidden = (seen > seen.multiply(relevant))[self.users]  # an item held out again stays a candidate
+        self.candidates = dataset.item_num - 1 - hidden.getnnz(axis=1)
         size = max(config["eval_batch_size"] // dataset.item_num, _MIN_BLOCK)
         self.blocks = [
             Block(
@@ -54,25 +55,27 @@ class Ranking:
     def __iter__(self) -> Iterator[Block]:
         return iter(self.blocks)
 
-    def hits(self, top_items: Tensor) -> Tensor:
-        """RecBole's `rec.topk`: whether each rank is a hit, then the user's number of held-out items."""
-        rows = np.arange(len(self.users)).repeat(top_items.shape[1])
-        hits = contains(self.relevant, rows, top_items.numpy().ravel()).reshape(top_items.shape)
-        return torch.from_numpy(np.column_stack([hits, self.relevant.getnnz(axis=1)]))
-
     def per_user(self, top_items: Tensor, evaluator: Evaluator) -> dict[str, Any]:
         """Each user's id, list and metrics. The means of the metrics are the reported figures."""
-        hits = self.hits(top_items).numpy()
-        given = (hits[:, :-1].astype(bool), hits[:, -1])
-        table = {
-            "user_id": np.array(self.dataset.user_ids)[self.users - 1],
-            "top_items": top_items.int().numpy() - 1,
-        }
-        for name, metric in evaluator.metric_class.items():
-            if isinstance(metric, TopkMetric):
-                values = metric.metric_info(*given[: len(inspect.signature(metric.metric_info).parameters)])
-                table |= {f"{name}@{k}": values[:, k - 1] for k in metric.topk}
-        return table
+        lists = {"user_id": np.array(self.dataset.user_ids)[self.users - 1], "top_items": top_items.int().numpy() - 1}
+        return lists | user_metrics(hit_table(self.relevant, top_items), evaluator)
+
+
+def hit_table(relevant: sparse.csr_matrix, top_items: Tensor) -> np.ndarray:
+    """RecBole's `rec.topk`: whether each rank is a hit, then the user's number of held-out items."""
+    rows = np.arange(len(top_items)).repeat(top_items.shape[1])
+    hits = contains(relevant, rows, top_items.numpy().ravel()).reshape(top_items.shape)
+    return np.column_stack([hits, relevant.getnnz(axis=1)])
+
+
+def user_metrics(hits: np.ndarray, evaluator: Evaluator) -> dict[str, np.ndarray]:
+    given = hits[:, :-1].astype(bool), hits[:, -1]
+    table: dict[str, np.ndarray] = {}
+    for name, metric in evaluator.metric_class.items():
+        if isinstance(metric, TopkMetric):
+            values = metric.metric_info(*given[: len(inspect.signature(metric.metric_info).parameters)])
+            table |= {f"{name}@{k}": values[:, k - 1] for k in metric.topk}
+    return table
 
 
 def _coordinates(matrix: sparse.csr_matrix, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """One run, from settings to `result.json`."""
 
 import logging
+import platform
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import torch
 from recbole.data import data_preparation
 from recbole.utils import get_trainer, init_seed
 
@@ -15,28 +17,24 @@ from dataset_converters.errors import InputError
 from dataset_converters.files import write_yaml
 from recbole_mm import __version__
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.defaults import is_synthetic
+from recbole_mm.defaults import SYNTHETIC, source_of
 from recbole_mm.plugin.registration import tensorboard_in
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.settings import Settings
+from recbole_mm.training import checkpoint
 from recbole_mm.training.batches import Batches, has_plain_negatives
+from recbole_mm.training.cold import chance_recall, cold_tests
 from recbole_mm.training.ranking import Ranking
 from recbole_mm.training.run_folder import Result, RunFolder
+from recbole_mm.training.shared import SharedData
+from recbole_mm.training.snapshot import write_snapshot
 from recbole_mm.training.trainer import MultiModalTrainer
 
 logger = logging.getLogger(__name__)
 
-# What may change on resuming: when to stop, and where things are.
-_MAY_CHANGE = (
-    "epochs",
-    "stopping_step",
-    "data_path",
-    "cache_dir",
-    "use_gpu",
-    "gpu_id",
-    "show_progress",
-    "state",
-)
+# Settings that say where things are and what is shown, and change no result.
+PLACES = ("data_path", "cache_dir", "use_gpu", "gpu_id", "show_progress", "state")
+_MAY_CHANGE = ("epochs", "stopping_step", *PLACES)
 
 
 def train(
@@ -52,7 +50,7 @@ def train(
     folder = RunFolder.new(output_dir, config["model"], config["dataset"])
     made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
     try:
-        return _run(config, folder)
+        return run_in(folder, config)
     except (InputError, OSError):
         # A run that was refused before it saved anything must not stand in the way of the next try.
         if folder.path.is_dir() and not folder.best.exists() and not folder.last.exists():
@@ -74,23 +72,21 @@ def resume(run: Path | str, *, config_files: Sequence[Path | str] = (), **option
     for name, value in config.resolved().items():
         if name not in _MAY_CHANGE and value != stored.get(name):
             raise InputError(f"{run} was started with {name}={stored.get(name)}. Leave it so, or start a new run.")
-    return _run(config, folder)
+    return run_in(folder, config)
 
 
-def _run(config: Settings, folder: RunFolder) -> Result:
+def run_in(folder: RunFolder, config: Settings, data: SharedData | None = None, *, test: bool = True) -> Result:
+    """Start or go on with the run in `folder`. Without `test`, it ends after validation and leaves no result.json."""
     folder.path.mkdir(parents=True, exist_ok=True)
     with folder.logging(config["state"]):
         if not folder.settings.exists():
             write_yaml(folder.settings, config.resolved())
         init_seed(config["seed"], config["reproducibility"])
-        dataset = MultiModalDataset(config)
-        counts = {
-            "users": dataset.user_num - 1,
-            "items": dataset.item_num - 1,
-            "interactions": dataset.inter_num,
-        }
+        dataset = (data or SharedData()).dataset(config)
+        counts = {"users": dataset.user_num - 1, "items": dataset.item_num - 1, "interactions": dataset.inter_num}
         train_data, valid_data, test_data = loaders(config, dataset)
-        synthetic = " (synthetic)" if is_synthetic(Path(config["data_path"])) else ""
+        source = source_of(Path(config["data_path"]))
+        synthetic = " (synthetic)" if source.startswith(SYNTHETIC) else ""
         sizes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
         logger.info("%s on %s%s: %s.", config["model"], config["dataset"], synthetic, sizes)
 
@@ -108,10 +104,6 @@ def _run(config: Settings, folder: RunFolder) -> Result:
             _, valid = trainer.fit(train_data, valid_data, show_progress=config["show_progress"])
         finally:
             trainer.tensorboard.close()
-        valid = valid or trainer.evaluate(valid_data)
-        test = trainer.evaluate(test_data)
-        if test and isinstance(test_data, Ranking):
-            folder.write_per_user(test_data.per_user(trainer.top_items, trainer.evaluator))
         result = Result(
             folder.path,
             config["model"],
@@ -119,14 +111,62 @@ def _run(config: Settings, folder: RunFolder) -> Result:
             config["seed"],
             counts,
             trainer.best_epoch,
-            valid or {},
-            test or {},
+            valid or trainer.evaluate(valid_data) or {},
+            {},
             trainer.seconds,
             trainer.history,
             {"recbole-mm": __version__} | {name: version(name) for name in ("recbole", "torch")},
+            _hardware(config["device"]),
+            source,
         )
-        folder.write_result(result)
+        if test:
+            _test(folder, trainer, dataset.build(), test_data, result)
+            folder.write_result(result)
         return result
+
+
+def _test(
+    folder: RunFolder, trainer: MultiModalTrainer, parts: list[MultiModalDataset], data: Any, result: Result
+) -> None:
+    config, model = trainer.config, trainer.model
+    if not data:
+        trainer.load_weights(checkpoint.load(folder.best, config["device"]))
+    result.test.update(trainer.evaluate(data) or {})
+    if result.test and isinstance(data, Ranking):
+        folder.write_per_user(data.per_user(trainer.top_items, trainer.evaluator))
+    scorer = write_snapshot(folder, config, model, parts)
+    if not config["cold_share"]:
+        return
+    if isinstance(data, Ranking):
+        result.chance["test"] = chance_recall(config, data.candidates)
+    if scorer is None:
+        logger.warning("%s has no way to score an item that it has not seen.", config["model"])
+        return
+    for name, cold in cold_tests(config, model, scorer, parts[0], parts[2]).items():
+        folder.write_per_user(cold.per_user, name)
+        result.cold[name], result.chance[name] = cold.means, cold.chance
+
+
+def add_snapshot(folder: RunFolder, options: dict[str, Any]) -> None:
+    """Make a run that was stopped, or stored without its vectors, ready to recommend."""
+    config = Settings(config_files=[folder.settings], options=options, makes_data=False)
+    if not folder.best.exists():
+        raise InputError(f"{folder.path} holds no weights yet. Go on with `recbole-mm train --resume={folder.path}`.")
+    dataset = MultiModalDataset(config)
+    folder.check_ids(dataset.user_ids, dataset.item_ids)
+    parts, state = dataset.build(), checkpoint.load(folder.best, config["device"])
+    init_seed(config["seed"], config["reproducibility"])
+    model = config.model_class(config, parts[0]).to(config["device"])
+    model.load_state_dict(state["state_dict"])
+    model.load_other_parameter(state["other_parameter"])
+    write_snapshot(folder, config, model, parts)
+
+
+def _hardware(device: torch.device) -> str:
+    processor = (
+        f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
+    )
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else processor
 
 
 def loaders(config: Settings, dataset: MultiModalDataset) -> tuple[Any, Any, Any]:

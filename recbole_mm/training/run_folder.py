@@ -5,13 +5,12 @@ import logging
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from recbole.utils.logger import RemoveColorFilter
 
 from dataset_converters.errors import InputError
 from dataset_converters.files import atomic_file, write_text
@@ -34,6 +33,11 @@ class Result:
     seconds: dict[str, list[float]]
     history: list[dict[str, float]]
     versions: dict[str, str]
+    hardware: str = ""
+    source: str = ""
+    # With `cold_share`: the metrics of the cold items, by how they were ranked, and each test's chance level.
+    cold: dict[str, dict[str, float]] = field(default_factory=dict)
+    chance: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 class RunFolder:
@@ -42,6 +46,7 @@ class RunFolder:
         self.settings, self.result = path / "settings.yaml", path / "result.json"
         self.best, self.last = path / "best.pt", path / "last.pt"
         self.ids, self.per_user = path / "ids.json", path / "per_user.npz"
+        self.scores, self.catalogue = path / "scores.npz", path / "catalogue.npz"
         self.log, self.tensorboard = path / "log.txt", path / "tensorboard"
 
     @classmethod
@@ -65,22 +70,44 @@ class RunFolder:
 
     def discard_stale(self) -> None:
         """Results that would describe other weights, and the drafts that a kill left."""
-        for file in (self.result, self.per_user, *self.path.glob(".*.pt.*.tmp")):
+        for file in (
+            self.result,
+            self.scores,
+            *map(self.per_user_of, ("test", "cold", "mixed")),
+            *self.path.glob(".*.pt.*.tmp"),
+        ):
             file.unlink(missing_ok=True)
 
     def write_ids(self, users: list[str], items: list[str]) -> None:
         tables = {"format_version": FORMAT_VERSION, "users": users, "items": items}
         write_text(self.ids, json.dumps(tables, ensure_ascii=False))
 
-    def check_ids(self, users: list[str], items: list[str]) -> None:
-        stored = json.loads(self.ids.read_bytes())
+    def _read_json(self, path: Path) -> dict[str, Any]:
+        try:
+            stored = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{path} is damaged ({error}). Copy it again, or train again.") from None
         if stored["format_version"] != FORMAT_VERSION:
             raise InputError(f"{self.path} was written by a later release. Upgrade recbole-mm.")
-        if [stored["users"], stored["items"]] != [users, items]:
+        return stored
+
+    def read_ids(self) -> tuple[list[str], list[str]]:
+        stored = self._read_json(self.ids)
+        return stored["users"], stored["items"]
+
+    def read_result(self) -> Result:
+        stored = self._read_json(self.result)
+        return Result(self.path, **{key.name: stored[key.name] for key in fields(Result) if key.name in stored})
+
+    def check_ids(self, users: list[str], items: list[str]) -> None:
+        if self.read_ids() != (users, items):
             raise InputError(f"The dataset's ids have changed since {self.path} began. Restore it, or start a new run.")
 
-    def write_per_user(self, table: dict[str, Any]) -> None:
-        with atomic_file(self.per_user) as stream:
+    def per_user_of(self, test: str) -> Path:
+        return self.per_user if test == "test" else self.path / f"per_user_{test}.npz"
+
+    def write_per_user(self, table: dict[str, Any], test: str = "test") -> None:
+        with atomic_file(self.per_user_of(test)) as stream:
             np.savez_compressed(stream, **table)
 
     def write_result(self, result: Result) -> None:
@@ -91,6 +118,8 @@ class RunFolder:
     @contextmanager
     def logging(self, level: str) -> Iterator[None]:
         """Send this package's log to standard error and to the folder."""
+        from recbole.utils.logger import RemoveColorFilter
+
         logger = logging.getLogger("recbole_mm")
         screen, file = logging.StreamHandler(), logging.FileHandler(self.log, encoding="utf-8")
         screen.setLevel(level)

@@ -21,7 +21,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.training import checkpoint, random_state
 from recbole_mm.training.batches import Batches, has_plain_negatives
-from recbole_mm.training.ranking import Ranking
+from recbole_mm.training.ranking import Ranking, hit_table
 
 Metrics = dict[str, float]
 _PROGRESS = (
@@ -179,7 +179,7 @@ class MultiModalTrainer(Trainer):
         if not eval_data:
             return None
         if load_best_model:
-            self._load_weights(checkpoint.load(model_file or self.saved_model_file, self.device))
+            self.load_weights(checkpoint.load(model_file or self.saved_model_file, self.device))
         if isinstance(eval_data, FullSortEvalDataLoader) and isinstance(eval_data._dataset, MultiModalDataset):
             if eval_data not in self._rankings:
                 self._rankings[eval_data] = Ranking(self.config, eval_data._dataset)
@@ -207,7 +207,7 @@ class MultiModalTrainer(Trainer):
                 collector.eval_batch_collect(scores, users, *relevant)
         self.top_items = torch.cat(lists).cpu()
         collector.data_struct.set("rec.items", self.top_items)
-        collector.data_struct.set("rec.topk", ranking.hits(self.top_items))
+        collector.data_struct.set("rec.topk", torch.from_numpy(hit_table(ranking.relevant, self.top_items)))
         return self.evaluator.evaluate(collector.get_data_struct())
 
     def _state(self, epoch: int) -> dict[str, Any]:
@@ -232,13 +232,13 @@ class MultiModalTrainer(Trainer):
         state = checkpoint.load(resume_file, self.device)
         if not self.resume_file:
             self.saved_model_file = str(resume_file)
-        self._load_weights(state)
+        self.load_weights(state)
         if "optimizer" in state:
             self.optimizer.load_state_dict(state["optimizer"])
         self._random_state = state.get("random")
         self.__dict__.update({name: state[name] for name in _PROGRESS})
         self.logger.info("Resuming after epoch %d.", self.start_epoch)
 
-    def _load_weights(self, state: dict[str, Any]) -> None:
+    def load_weights(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["state_dict"])
         self.model.load_other_parameter(state["other_parameter"])

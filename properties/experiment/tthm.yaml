@@ -1,0 +1,11 @@
+title: TTHM and its baselines (tables 3 to 5 of its paper)
+settings: {metrics: [Precision, Recall, F1, NDCG], topk: [5, 10], valid_metric: NDCG@10}
+entries:
+  TTHM:
+  BPR:
+  NCF:
+  HERec:
+  MoHINRec:
+  ATTR:
+  TMFUN:
+  SGFD:

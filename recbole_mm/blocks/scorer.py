@@ -1,0 +1,50 @@
+"""A trained model reduced to arrays, and the lists that they give."""
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from recbole_mm.blocks.top_k import top_k
+
+Votes: TypeAlias = "sparse.csr_matrix | np.ndarray"
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """s(u, i) = <users[u], items[i]> + the sum of votes[a, i] over the items a of histories[u]."""
+
+    users: Tensor
+    items: Tensor
+    histories: sparse.csr_matrix | None = None
+    votes: "Votes | None" = None
+    stock_ties: bool = False  # equal scores fall as they do in RecBole
+
+    def scores(self, rows: np.ndarray) -> Tensor:
+        scores = self.users[torch.from_numpy(rows)] @ self.items.T
+        if self.votes is None or self.histories is None:
+            return scores
+        votes = self.histories[rows] @ self.votes
+        return scores.add_(torch.as_tensor(votes.toarray() if sparse.issparse(votes) else votes).to(scores))
+
+    def best(self, rows: np.ndarray, hidden: sparse.csr_matrix, k: int, barred: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's best items and scores. `hidden` has a row for each; a hidden or barred item scores -inf."""
+        scores = self.scores(rows).index_fill_(1, barred, -torch.inf)
+        scores[np.arange(len(rows)).repeat(np.diff(hidden.indptr)), hidden.indices] = -torch.inf
+        k = min(k, scores.shape[1])
+        columns = scores.topk(k).indices if self.stock_ties else top_k(scores, k)
+        return columns, scores.gather(1, columns)
+
+    def cpu(self) -> "Scorer":
+        return replace(self, users=self.users.detach().float().cpu(), items=self.items.detach().float().cpu())
+
+    def with_items(self, vectors: Tensor, votes: "Votes | None" = None) -> "Scorer":
+        """`votes` has a column for each further item."""
+        if sparse.issparse(self.votes):
+            votes = sparse.hstack([self.votes, sparse.csr_matrix(votes)], format="csr")
+        elif self.votes is not None and votes is not None:
+            votes = np.hstack([self.votes, votes])
+        return replace(self, items=torch.cat([self.items, vectors]), votes=votes)

@@ -1,0 +1,56 @@
+"""`recbole-mm tune` and `recbole-mm compare`"""
+
+import argparse
+import re
+from typing import Any
+
+from dataset_converters.errors import InputError
+from recbole_mm.cli.parser import comma_list
+from recbole_mm.cli.train import add_settings, print_result, settings_of
+
+
+def add_to(commands: Any) -> None:
+    parser = add_settings(commands, "tune", "search a model's options on validation, and test the winner")
+    parser.add_argument("--model", "-m", help="default: UGT")
+    parser.add_argument("--params_file", metavar="FILE", help=".hyper or .yaml (default: the model's own space)")
+    parser.add_argument("--algo", choices=("exhaustive", "random", "bayes"), help="default: exhaustive, if it can be")
+    parser.add_argument("--max_evals", type=int, metavar="N", help="trials of random and bayes (default: 30)")
+    parser.add_argument("--output_dir", required=True, metavar="DIR", help="the same one again resumes the search")
+    parser.set_defaults(run=tune)
+
+    parser = add_settings(commands, "compare", "run several models on one split, and write tables and a report")
+    parser.add_argument(
+        "--models", type=_entries, action="extend", default=[], metavar="A,B", help="'MODEL name=value', or a best.yaml"
+    )
+    parser.add_argument("--experiment", metavar="NAME", help="a file, or one such as ugt-ablation")
+    parser.add_argument("--seeds", type=int, default=1, metavar="N", help="runs seeds 1 to N (default: 1)")
+    parser.add_argument("--searches", type=comma_list, default=[], metavar="DIRS", help="of tune, to plot")
+    parser.add_argument("--output_dir", required=True, metavar="DIR", help="runs that it holds are not done again")
+    parser.set_defaults(run=compare)
+
+
+def _entries(text: str) -> list[str]:
+    """A comma inside brackets belongs to a value."""
+    return [entry.strip() for entry in re.split(r",(?![^\[\]{}]*[\]}])", text) if entry.strip()]
+
+
+def tune(given: argparse.Namespace) -> None:
+    from recbole_mm import tune
+
+    tuning = tune(**settings_of(given, "model", "dataset", "params_file", "algo", "max_evals", "output_dir"))
+    best = " ".join(f"{name}={value}" for name, value in tuning.search.best.options.items())
+    print(f"Best of {len(tuning.search.trials)} trials: {best}")
+    print_result(tuning.result)
+    print(f"Its settings: {tuning.folder / 'best.yaml'}")
+
+
+def compare(given: argparse.Namespace) -> None:
+    from recbole_mm import compare
+    from recbole_mm.experiments.tables import for_terminal, tables_of
+
+    options = settings_of(given, "seeds", "experiment", "searches", "output_dir")
+    datasets = comma_list(options.pop("datasets", given.dataset or "demo"))
+    comparison = compare(given.models, datasets, **options)
+    print(*map(for_terminal, tables_of(comparison.scores)), f"Report: {comparison.folder / 'report.html'}", sep="\n\n")
+    if comparison.failures:
+        raise InputError(f"The tables lack what failed. {' '.join(comparison.failures)}")

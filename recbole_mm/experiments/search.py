@@ -1,0 +1,236 @@
+"""Searches a model's options on validation, and tests only the winner."""
+
+import json
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import hyperopt
+import numpy as np
+from recbole.trainer import HyperTuning
+
+from dataset_converters.errors import InputError
+from dataset_converters.files import read_yaml, write_text, write_yaml
+from recbole_mm.experiments.identity import cause_of, identity
+from recbole_mm.experiments.spaces import Space, read_space
+from recbole_mm.experiments.tables import write_csv
+from recbole_mm.options import choice
+from recbole_mm.registry import PROPERTIES
+from recbole_mm.settings import Settings
+from recbole_mm.training.run import run_in
+from recbole_mm.training.run_folder import Result, RunFolder
+from recbole_mm.training.shared import SharedData
+
+ALGORITHMS = ("exhaustive", "random", "bayes")
+# Trials that differ in these would be scored on different users, items or metrics.
+_PROTOCOL = ("split_seed", "cold_share", "eval_args", "valid_metric", "metrics", "topk", "model", "dataset")
+
+
+@dataclass(frozen=True)
+class Trial:
+    options: dict[str, Any]
+    valid: dict[str, float] = field(default_factory=dict)
+    best_epoch: int = 0
+    seconds: float = 0
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Search:
+    """What `search.json` holds."""
+
+    model: str
+    dataset: str
+    metric: str
+    bigger_is_better: bool
+    identity: str
+    trials: list[Trial]
+
+    @classmethod
+    def read(cls, folder: Path | str) -> "Search":
+        path = Path(folder, "search.json")
+        try:
+            stored = json.loads(path.read_bytes())
+            return cls(**stored | {"trials": [Trial(**trial) for trial in stored["trials"]]})
+        except (ValueError, TypeError, KeyError) as error:
+            raise InputError(f"{path} is not the record of a search ({error}). Give tune's --output_dir.") from None
+
+    def loss(self, trial: Trial) -> float:
+        return np.inf if trial.error else trial.valid[self.metric] * (-1 if self.bigger_is_better else 1)
+
+    @property
+    def best(self) -> Trial:
+        return min(self.trials, key=self.loss)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    folder: Path
+    search: Search
+    result: Result  # of the winner
+
+
+def tune(
+    model: str | None = None,
+    dataset: Path | str | None = None,
+    *,
+    output_dir: Path | str,
+    params_file: Path | str | Mapping[str, Any] | None = None,
+    algo: str | None = None,
+    max_evals: int | None = None,
+    config_files: Sequence[Path | str] = (),
+    **options: Any,
+) -> Tuning:
+    """Search `params_file`, by default the model's own space. Calling it again goes on with the search."""
+    tuner = Tuner(model, dataset, config_files, options, params_file, Path(output_dir), SharedData())
+    search = tuner.search_with(algo, max_evals)
+    winner = RunFolder(tuner.folder / "best")
+    if not winner.result.exists():
+        run_in(winner, tuner.settings(search.best.options), tuner.data)
+    return Tuning(tuner.folder, search, winner.read_result())
+
+
+class Tuner(HyperTuning):
+    """RecBole's HyperTuning with trials that are recorded, may fail, and never see the test set."""
+
+    def __init__(
+        self,
+        model: str | None,
+        dataset: Path | str | None,
+        config_files: Sequence[Path | str],
+        options: Mapping[str, Any],
+        space: Path | str | Mapping[str, Any] | None,
+        folder: Path,
+        data: SharedData,
+    ) -> None:
+        self.given, self.options = (model, dataset, config_files), {"state": "WARNING", **options}
+        self.folder, self.data, self.config = folder, data, self.settings({})
+        own = PROPERTIES / "hyper" / f"{self.config['model']}.hyper"
+        if space is None and not own.exists():
+            raise InputError(f"There is no search space for {self.config['model']}. Give one with --params_file.")
+        self.params: Space = read_space(own if space is None else space)
+        if space is None:  # what the user has fixed stays so
+            self.params = {
+                "choice": {
+                    name: values for name, values in self.params["choice"].items() if name not in self.config.given
+                }
+            }
+        for name in (name for options in self.params.values() for name in options):
+            if name in _PROTOCOL:
+                raise InputError(f"{name} changes what is measured, so it cannot be searched.")
+            self.config.check_known(name)
+        self.search = self._begin()
+
+    def settings(self, point: Mapping[str, Any]) -> Settings:
+        return Settings(*self.given, self.options | dict(point))
+
+    def _begin(self) -> Search:
+        config = self.config
+        key, metric = identity(config, self.data), config["valid_metric"].lower()
+        if (self.folder / "search.json").exists():
+            search = Search.read(self.folder)
+            if search.identity != key:
+                raise InputError(
+                    f"{self.folder} holds a search with other settings or data. Choose another --output_dir."
+                )
+            return search
+        if self.folder.exists() and any(self.folder.iterdir()):
+            raise InputError(f"{self.folder} holds other files. Choose another --output_dir.")
+        return Search(config["model"], config["dataset"], metric, config["valid_metric_bigger"], key, [])
+
+    def search_with(self, algo: str | None, max_evals: int | None) -> Search:
+        is_grid = set(self.params) == {"choice"}
+        algo = choice({"algo": algo or ("exhaustive" if is_grid else "bayes")}, "algo", ALGORITHMS)
+        if algo == "exhaustive" and (not is_grid or max_evals):
+            raise InputError("An exhaustive search takes only choices, and tries them all. Use --algo=random or bayes.")
+        if max_evals is not None and max_evals < 1:
+            raise InputError(f"max_evals must be at least 1, not {max_evals}.")
+        super().__init__(None, params_dict=self.params, algo=algo, max_evals=max_evals or 30)
+        self.is_exhaustive = algo == "exhaustive"
+        self._record()
+        self.run()
+        if self.search.best.error:
+            raise InputError(f"Every trial failed. The first: {self.search.trials[0].error}")
+        return self.search
+
+    def run(self) -> None:
+        if self.is_exhaustive:
+            # RecBole draws the grid at random, and gives up after a run of repeats or of trials without progress.
+            grid = self.params["choice"]
+            for values in product(*grid.values()):
+                self.trial(dict(zip(grid, values, strict=True)))
+            return
+        # The same seed and the same outcomes give the same points, so a search resumes by replaying its record.
+        random = np.random.RandomState if hyperopt.__version__ < "0.2.6" else np.random.default_rng
+        try:
+            hyperopt.fmin(
+                self.trial, self.space, self.algo, self.max_evals, rstate=random(self.config["seed"]), verbose=False
+            )
+        except hyperopt.exceptions.AllTrialsFailed:
+            return
+
+    def trial(self, params: dict[str, Any]) -> dict[str, Any]:
+        point = json.loads(json.dumps(params))
+        # hyperopt gives floats even for steps of a width or a count.
+        point |= {name: int(point[name]) for name in self.params.get("quniform", ()) if point[name] % 1 == 0}
+        trials = self.search.trials
+        trial = next((trial for trial in trials if trial.options == point), None)
+        if trial is None or trial.error:  # what made it fail may have passed
+            self.search.trials[:] = [other for other in trials if other is not trial]
+            trial = self._try(point)
+            trials.append(trial)
+            self._record()
+            outcome = (
+                f"failed: {trial.error}"
+                if trial.error
+                else f"{self.search.metric} {trial.valid[self.search.metric]:.4f}"
+            )
+            print(f"trial {len(trials)}  {self.params2str(point)}  {outcome}", file=sys.stderr)
+        return {"loss": self.search.loss(trial), "status": hyperopt.STATUS_FAIL if trial.error else hyperopt.STATUS_OK}
+
+    def _try(self, point: dict[str, Any]) -> Trial:
+        """A trial runs in `current`, and is kept as `best` only while no other beats it."""
+        current, marker = RunFolder(self.folder / "current"), self.folder / "current" / "trial.yaml"
+        if not marker.exists() or read_yaml(marker) != point:
+            shutil.rmtree(current.path, ignore_errors=True)
+            current.path.mkdir()
+            write_yaml(marker, point)
+        try:
+            result = run_in(current, self.settings(point), self.data, test=False)
+            seconds = round(sum(map(sum, result.seconds.values())), 1)
+            trial = Trial(point, result.valid, result.best_epoch, seconds)
+        except OSError:
+            raise
+        except Exception as error:  # whatever the cause, the other trials are still worth running
+            trial = Trial(point, error=cause_of(error))
+        if self.search.loss(trial) < min(map(self.search.loss, self.search.trials), default=np.inf):
+            marker.unlink()
+            shutil.rmtree(self.folder / "best", ignore_errors=True)
+            current.path.rename(self.folder / "best")
+        shutil.rmtree(current.path, ignore_errors=True)
+        return trial
+
+    def _record(self) -> None:
+        search = self.search
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_text(self.folder / "search.json", json.dumps(asdict(search), indent=1) + "\n")
+        rows = [
+            {
+                **trial.options,
+                **trial.valid,
+                "best_epoch": trial.best_epoch,
+                "seconds": trial.seconds,
+                "error": trial.error,
+            }
+            for trial in search.trials
+        ]
+        write_csv(self.folder / "trials.csv", rows)
+        if search.trials and not search.best.error:
+            config = self.settings(search.best.options)
+            place = {name: config.resolved()[name] for name in ("model", "dataset", "data_path")}
+            chosen = {name: value for name, value in config.given.items() if name not in ("state", *place)}
+            write_yaml(self.folder / "best.yaml", place | chosen)

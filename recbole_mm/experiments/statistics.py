@@ -1,0 +1,105 @@
+"""Means and spreads over seeds, and paired t-tests over users."""
+
+import gc
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from recbole.evaluator import smaller_metrics
+from scipy import stats
+
+from dataset_converters.errors import InputError
+from recbole_mm.training.run_folder import Result, RunFolder
+from recbole_mm.training.stored import open_arrays
+
+LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class Score:
+    """One cell of a table, and one row of results.csv."""
+
+    dataset: str
+    test: str  # test; with cold items also cold and mixed
+    label: str
+    model: str
+    metric: str
+    mean: float
+    std: float | None  # over seeds
+    seeds: int
+    place: int  # 1 for the best
+    gain: float | None  # of the first entry, over the best of the others
+    p_value: float | None  # against the first entry
+    p_holm: float | None
+    chance: float | None
+
+
+def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]:
+    scores = []
+    for test in ("test", "cold", "mixed"):
+        tested = {label: results for label, results in runs.items() if _metrics(results[0], test)}
+        users = {label: _per_user(results, test) for label, results in tested.items()}
+        for metric in _metrics(next(iter(tested.values()))[0], test) if tested else ():
+            values = {label: [_metrics(run, test)[metric] for run in results] for label, results in tested.items()}
+            means = {label: float(np.mean(row)) for label, row in values.items()}
+            sign = -1 if metric.partition("@")[0] in smaller_metrics else 1
+            first, *others = means
+            rival = max((means[label] for label in others), key=lambda mean: sign * mean, default=0)
+            tests = _t_tests({label: table[metric] for label, table in users.items() if metric in table})
+            scores += [
+                Score(
+                    dataset,
+                    test,
+                    label,
+                    results[0].model,
+                    metric,
+                    means[label],
+                    float(np.std(values[label], ddof=1)) if len(results) > 1 else None,
+                    len(results),
+                    1 + sum(sign * other > sign * means[label] for other in means.values()),
+                    sign * (means[first] / rival - 1) if label == first and rival else None,
+                    tests[label][0] if label in tests else None,
+                    tests[label][1] if label in tests else None,
+                    results[0].chance.get(test, {}).get(metric),
+                )
+                for label, results in tested.items()
+            ]
+    return scores
+
+
+def _metrics(result: Result, test: str) -> dict[str, float]:
+    return result.test if test == "test" else result.cold.get(test, {})
+
+
+def _per_user(results: Sequence[Result], test: str) -> pd.DataFrame:
+    """Each user's metrics, averaged over the seeds."""
+    tables = []
+    for path in (RunFolder(result.folder).per_user_of(test) for result in results):
+        if not path.exists():
+            return pd.DataFrame()
+        with open_arrays(path) as arrays:
+            tables.append(pd.DataFrame({name: arrays[name] for name in arrays if "@" in name}, arrays["user_id"]))
+    return sum(tables[1:], tables[0]) / len(tables)
+
+
+def _t_tests(users: Mapping[str, pd.Series]) -> dict[str, tuple[float, float]]:
+    """Each other entry against the first: the two-sided p-value, as it is and after Holm's correction."""
+    if len(users) < 2:
+        return {}
+    from statsmodels.stats.multitest import multipletests
+
+    (name, first), *others = users.items()
+    for label, other in others:
+        if not other.index.equals(first.index):
+            raise InputError(
+                f"'{label}' and '{name}' were tested on different users. Give all entries the same filters."
+            )
+    with warnings.catch_warnings(action="ignore"):
+        # Two entries that agree for every user leave the statistic undefined.
+        raw = np.nan_to_num([stats.ttest_rel(first, other).pvalue for _, other in others], nan=1)
+    gc.freeze()  # statsmodels collects all garbage in each call, which takes a while beside torch
+    corrected = multipletests(raw, LEVEL, "holm")[1]
+    gc.unfreeze()
+    return {label: (float(p), float(holm)) for (label, _), p, holm in zip(others, raw, corrected, strict=True)}

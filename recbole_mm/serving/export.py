@@ -1,0 +1,46 @@
+"""Writes a run's user and item vectors for other systems."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from dataset_converters.errors import InputError
+from dataset_converters.files import atomic_folder
+from dataset_converters.vectors import Vectors
+from recbole_mm.serving.recommender import Recommender
+
+FORMAT_VERSION = 1
+_FILES = {"export.json", "seen.parquet"} | {
+    f"{side}.{suffix}" for side in ("users", "items") for suffix in ("npy", "ids.txt", "parquet")
+}
+
+
+def export(run: Recommender | Path | str, out: Path | str) -> dict[str, int]:
+    """Write the folder `out`, and return its counts. A user's vector times an item's is the model's score."""
+    recommender, out = run if isinstance(run, Recommender) else Recommender(run), Path(out).resolve()
+    scorer, model = recommender.scorer, recommender.run.settings["model"]
+    if scorer.votes is not None:
+        raise InputError(
+            f"{model} scores with a matrix of item similarities, which no short vectors can stand for. "
+            "Write its lists with `recbole-mm recommend --all`."
+        )
+    held = [path.name for path in out.iterdir()] if out.exists() else []
+    if held and ("export.json" not in held or set(held) - _FILES):
+        raise InputError(f"{out} holds files that are not an export's. Choose another --out.")
+    sides = {"user": (recommender.user_ids, scorer.users), "item": (recommender.item_ids, scorer.items)}
+    counts = {f"{side}s": len(ids) for side, (ids, _) in sides.items()} | {"width": scorer.items.shape[1]}
+    with atomic_folder(out) as draft:
+        for side, (ids, vectors) in sides.items():
+            rows = np.ascontiguousarray(vectors[1:], np.float32)
+            Vectors(ids, rows).save(draft / f"{side}s.npy")
+            column = pa.FixedSizeListArray.from_arrays(rows.ravel(), counts["width"])
+            parquet.write_table(pa.table({f"{side}_id": ids, "vector": column}), draft / f"{side}s.parquet")
+        numbers = zip(sides.items(), recommender.seen.nonzero(), strict=True)
+        seen = {f"{side}_id": pa.array(ids).take(places - 1) for (side, (ids, _)), places in numbers}
+        parquet.write_table(pa.table(seen), draft / "seen.parquet")
+        about = {"format_version": FORMAT_VERSION, "model": model, "dataset": recommender.run.settings["dataset"]}
+        (draft / "export.json").write_text(json.dumps(about | counts, indent=1) + "\n")
+    return counts

@@ -1,0 +1,86 @@
+"""Reads a table of new items as the content and fields that a run was trained on."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dataset_converters import columns, listings
+from dataset_converters.errors import InputError
+from dataset_converters.folder import Shop
+from dataset_converters.layout import Layout
+from dataset_converters.tables import Table
+from dataset_converters.vectors import read_vectors
+from dataset_converters.web import Web
+from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
+from recbole_mm.data.fields import Field
+from recbole_mm.data.new_items import NewItems
+from recbole_mm.options import as_list
+from recbole_mm.serving.stored_run import StoredRun
+
+
+def read_new_items(
+    run: StoredRun,
+    path: Path,
+    folders: Mapping[str, Path],
+    features: Mapping[str, Path | str],
+    web: Web,
+    taken: list[str],
+) -> NewItems:
+    config, kinds = run.config, run.arrays("kinds")
+    table, key = listings.read_listing(path, "item", Layout())
+    if table.cells.empty:
+        raise InputError(f"{path} has a header and no rows. Give a row for each new item.")
+    table.refuse(table.cells[key].isin(taken), key, "is in the catalogue already; delete the row")
+    ids = table.cells[key].tolist()
+    text = list(filter(None, (table.find([name]) for name in as_list(config["text_fields"]))))
+    shop = Shop(path.name, pd.DataFrame({"user_id": [], "item_id": []}))
+    listings.add_items(shop, table, key, text or None, folders, Layout(), web)
+    listings.add_folders(shop, folders)
+    for name in features:
+        if not kinds.get(name):
+            raise InputError(f"The run was not trained on ready-made '{name}' vectors. Leave that --feature out.")
+    raw: dict[str, Content] = {
+        "text": Texts.joined([shop.texts[column].tolist() for column in shop.texts] or [[""] * len(ids)]),
+        "image": Images([None, *map(shop.images.get, ids)]),
+        "video": Videos([None, *map(shop.videos.get, ids)], config["frame_count"]),
+    }
+    content = {
+        name: _vectors(features.get(name), ids, int(width)) if width else raw[name] for name, width in kinds.items()
+    }
+    coding = run.trained.weights.get("fields._extra_state", {}).get("coding", {})
+    fields = {name: _field(table, name, values) for name, values in coding.items()}
+    if not fields:
+        blank = ~np.logical_or.reduce(
+            [np.zeros(len(ids), bool), *(modality.present[1:] for modality in content.values())]
+        )
+        needs = [f"--feature {name}=FILE.npy" if width else name for name, width in kinds.items()]
+        table.refuse(pd.Series(blank, table.cells.index), key, f"has nothing to rank it by; give {' or '.join(needs)}")
+    return NewItems.of(ids, content, fields, config)
+
+
+def _vectors(path: Path | str | None, ids: list[str], width: int) -> ReadyVectors:
+    if path is None:
+        return ReadyVectors(np.zeros((len(ids) + 1, width), np.float32))
+    vectors = ReadyVectors.aligned(read_vectors(Path(path), ids), ids)
+    if vectors.rows.shape[1] != width:
+        raise InputError(f"{path} has {vectors.rows.shape[1]} numbers a row, and the run was trained on {width}.")
+    return vectors
+
+
+def _field(table: Table, name: str, values: list) -> Field:
+    column, numeric = table.find([name, name.removeprefix("item_")]), isinstance(values[0], float)
+    if column is None:
+        return np.full(len(table.cells) + 1, np.nan) if numeric else [()] * (len(table.cells) + 1)
+    if numeric:
+        return np.append(np.nan, columns.numbers(table, column))
+    known, cells = set(values), (" ".join(cell.split()) for cell in table.cells[column])
+    return [
+        (),
+        *(
+            (cell,) if cell in known else tuple("_".join(part.split()) for part in re.split("[|,;]", cell))
+            for cell in cells
+        ),
+    ]

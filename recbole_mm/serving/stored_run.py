@@ -1,0 +1,105 @@
+"""A run folder, opened for reading. RecBole is imported only where the weights themselves are needed."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dataset_converters.errors import InputError
+from dataset_converters.files import read_yaml
+from recbole_mm.blocks.scorer import Scorer
+from recbole_mm.training.run_folder import RunFolder
+from recbole_mm.training.stored import group, open_arrays, unpack_bytes, unpack_sparse
+
+if TYPE_CHECKING:
+    from recbole_mm.models.trained import Trained
+
+
+class Card(NamedTuple):
+    """What a page shows of an item."""
+
+    item_id: str
+    title: str
+    photo: bytes
+
+
+class StoredRun:
+    """Matrices and vectors are in RecBole's numbers: entry n of `user_ids` is row n + 1."""
+
+    def __init__(self, path: Path | str, data_path: Path | str | None = None) -> None:
+        self.folder = RunFolder.existing(path)
+        self.moved = {"data_path": str(data_path)} if data_path else {}
+        self.settings = read_yaml(self.folder.settings)
+        if not self.folder.scores.exists():
+            from recbole_mm.training.run import add_snapshot
+
+            add_snapshot(self.folder, self.moved)
+        self.user_ids, self.item_ids = self.folder.read_ids()
+        with open_arrays(self.folder.scores) as arrays:
+            self.train, self.valid, self.test = (unpack_sparse(arrays, part) for part in ("train", "valid", "test"))
+            self.has_scorer = "users" in arrays or "in_checkpoint" in arrays
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        if not self.has_scorer:
+            raise InputError(
+                f"{self.settings['model']}'s scores are no product of stored vectors, so its runs cannot recommend or "
+                "be exported. Train one of `recbole-mm models`, or BPR or LightGCN."
+            )
+        with open_arrays(self.folder.scores) as arrays:
+            if "users" in arrays:
+                votes = unpack_sparse(arrays, "votes") if "votes/data" in arrays else None
+                return Scorer(torch.from_numpy(arrays["users"]), torch.from_numpy(arrays["items"]), self.train, votes)
+        from recbole_mm.training.stock import stock_scorer
+
+        scorer = stock_scorer(self._checkpoint, self.train)
+        if scorer is None:
+            raise InputError(f"{self.folder.best} is not of this run. Put the right file back, or train again.")
+        return scorer
+
+    @cached_property
+    def cards(self) -> list[Card]:
+        with open_arrays(self.folder.catalogue) as arrays:
+            titles, photos = (unpack_bytes(arrays, name)[1:] for name in ("titles", "photos"))
+        return list(map(Card, self.item_ids, (title.decode(errors="replace") for title in titles), photos))
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        """By modality: `features`, `modalities`, or `kinds`, the width of ready-made vectors and 0 for raw content."""
+        with open_arrays(self.folder.catalogue) as arrays:
+            return group(arrays, name)
+
+    @cached_property
+    def _checkpoint(self) -> dict[str, Any]:
+        from recbole_mm.training import checkpoint
+
+        return checkpoint.load(self.folder.best)
+
+    @cached_property
+    def config(self) -> Any:
+        from recbole_mm.settings import Settings
+
+        return Settings(config_files=[self.folder.settings], options={"use_gpu": False} | self.moved, makes_data=False)
+
+    @cached_property
+    def trained(self) -> "Trained":
+        from recbole_mm.models.trained import Trained
+
+        sold = torch.from_numpy(np.flatnonzero(self.train.getnnz(axis=0)))
+        return Trained(self.config, self._checkpoint["state_dict"], self.scorer, sold, lambda: self._features)
+
+    @cached_property
+    def _features(self) -> dict[str, Tensor]:
+        if stored := self.arrays("features"):
+            return {name: torch.from_numpy(rows).float() for name, rows in stored.items()}
+        from recbole_mm.data.sources import gather_content
+        from recbole_mm.encoders import frozen
+
+        if not Path(self.config["data_path"]).is_dir():
+            raise InputError(
+                f"{self.settings['model']} read no item content, so new items need its dataset, which is not at "
+                f"{self.config['data_path']}. Give --data_path."
+            )
+        return frozen.all_features(gather_content(self.config, self.item_ids), self.config)

@@ -1,0 +1,60 @@
+"""Writes into a run folder all that recommending and reporting need, so that the dataset may go."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from recbole_mm.blocks.scorer import Scorer
+from recbole_mm.data.content import ReadyVectors
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.encoders import frozen, previews
+from recbole_mm.options import Options
+from recbole_mm.registry import is_multi_modal
+from recbole_mm.training import stock
+from recbole_mm.training.run_folder import RunFolder
+from recbole_mm.training.stored import pack_bytes, pack_sparse, write_arrays
+
+_PLOTTED_ITEMS = 500
+
+
+@torch.no_grad()
+def write_snapshot(folder: RunFolder, config: Options, model: Any, parts: Sequence[MultiModalDataset]) -> Scorer | None:
+    """Returns the model's scorer, if it has one."""
+    train = parts[0]
+    arrays: dict[str, Any] = {}
+    for name, pairs in zip(("train", "valid", "test"), (part.pairs() for part in parts), strict=True):
+        arrays |= pack_sparse(name, pairs)
+    ours = is_multi_modal(type(model))
+    if ours:
+        scorer = model.as_scorer().cpu()
+        arrays |= {"users": scorer.users.numpy(), "items": scorer.items.numpy()}
+        arrays |= {} if scorer.votes is None else pack_sparse("votes", scorer.votes)
+    else:
+        state = {"state_dict": model.state_dict(), "other_parameter": model.other_parameter()}
+        scorer = stock.stock_scorer(state, train.pairs())
+        scorer = scorer if scorer and stock.agrees(scorer, model) else None
+        arrays |= {"in_checkpoint": True} if scorer else {}
+    _write_catalogue(folder, config, train, model.modality_vectors() if ours else {})
+    write_arrays(folder.scores, arrays)
+    return scorer
+
+
+def _write_catalogue(
+    folder: RunFolder, config: Options, dataset: MultiModalDataset, modalities: dict[str, torch.Tensor]
+) -> None:
+    content = dataset.content
+    titles, photos = previews.of(content, dataset.item_num - 1, config)
+    arrays: dict[str, Any] = pack_bytes("titles", [title.encode(errors="replace") for title in titles])
+    arrays |= pack_bytes("photos", photos)
+    for name, modality in content.items():
+        arrays[f"kinds/{name}"] = modality.rows.shape[1] if isinstance(modality, ReadyVectors) else 0
+        if features := frozen.features_at_hand(name, modality, config):
+            limit = torch.finfo(torch.float16).max
+            arrays[f"features/{name}"] = features.values.half().clamp_(-limit, limit).numpy()
+    if len(modalities) > 1:
+        complete = np.flatnonzero(np.logical_and.reduce([modality.present for modality in content.values()]))
+        sample = np.random.default_rng(0).permutation(complete)[:_PLOTTED_ITEMS]
+        arrays |= {f"modalities/{name}": rows[sample].float().cpu().numpy() for name, rows in modalities.items()}
+    write_arrays(folder.catalogue, arrays)

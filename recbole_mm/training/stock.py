@@ -1,0 +1,38 @@
+"""Reads the scores of RecBole's own models from their checkpoints, where they are plain products."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from scipy import sparse
+
+from recbole_mm.blocks.scorer import Scorer
+
+_PROBES = 16
+
+
+def stock_scorer(state: dict[str, Any], pairs: sparse.csr_matrix) -> Scorer | None:
+    """A guess from the names of the weights, which `agrees` must confirm."""
+    weights = state["state_dict"] | (state["other_parameter"] or {})
+    for names in (("restore_user_e", "restore_item_e"), ("user_embedding.weight", "item_embedding.weight")):
+        users, items = (weights.get(name) for name in names)
+        if users is not None and items is not None and users.shape[1] == items.shape[1]:
+            return Scorer(users.detach().cpu(), items.detach().cpu(), stock_ties=True)
+    if "item_cnt" in weights:
+        return Scorer(torch.ones(pairs.shape[0], 1), (weights["item_cnt"] / weights["max_cnt"]).cpu(), stock_ties=True)
+    votes = weights.get("item_similarity", weights.get("w"))
+    if votes is None or votes.shape != (pairs.shape[1],) * 2:
+        return None
+    users, items = (torch.empty(count, 0) for count in pairs.shape)
+    return Scorer(users, items, pairs, votes.tocsr() if sparse.issparse(votes) else np.asarray(votes), True)
+
+
+@torch.no_grad()
+def agrees(scorer: Scorer, model: Any) -> bool:
+    rows = np.linspace(1, len(scorer.users) - 1, _PROBES).astype(np.int64)
+    try:
+        own = model.eval().full_sort_predict(Interaction({model.USER_ID: torch.from_numpy(rows)}).to(model.device))
+    except (NotImplementedError, AttributeError):
+        return False
+    return torch.allclose(own.view(len(rows), -1).float().cpu(), scorer.scores(rows), rtol=1e-4, atol=1e-5)
