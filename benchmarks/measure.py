@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,26 @@ def purchases(n_users: int, n_items: int, count: int) -> tuple[np.ndarray, np.nd
     random = np.random.default_rng(0)
     appeal = random.lognormal(sigma=1.1, size=n_items)
     return random.integers(n_users, size=count), random.choice(n_items, count, p=appeal / appeal.sum())
+
+
+def write_shop(folder: Path, n_users: int, n_items: int, count: int, widths: Sequence[int]) -> Path:
+    """A synthetic dataset with random features. Like the public splits, it validates and tests every user."""
+    import pandas as pd
+
+    from dataset_converters.folder import Shop, write_folder
+    from dataset_converters.vectors import Vectors
+
+    users, items = purchases(n_users, n_items, count)
+    users[: 3 * n_users] = np.arange(3 * n_users) % n_users
+    parts = np.array(["valid", "test", "train"], dtype=object)[np.minimum(np.arange(count) // n_users, 2)]
+    rows = pd.DataFrame({"user_id": users.astype(str), "item_id": items.astype(str), "split": parts})
+    ids, random = [str(item) for item in range(n_items)], np.random.default_rng(0)
+    vectors = {
+        name: Vectors(ids, random.standard_normal((n_items, width), np.float32))
+        for name, width in zip(("image", "text"), widths, strict=True)
+    }
+    write_folder(Shop("synthetic: random", rows, pd.DataFrame(index=ids), vectors=vectors), folder)
+    return folder
 
 
 def peak_megabytes() -> int:

@@ -1,6 +1,6 @@
 """Ready-made vectors: a .npy file, and beside it the item id of each row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dataset_converters.errors import InputError, first_line
+
+_BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,18 @@ class Vectors:
         np.save(path, self.rows.astype(np.float32, copy=False))
         ids_path(path).write_text("".join(f"{item_id}\n" for item_id in self.item_ids), encoding="utf-8")
 
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """A file is mapped anew for each block, so that what has been read does not stay in memory."""
+        for start in range(0, len(self.rows), _BLOCK_ROWS):
+            mapped = isinstance(self.rows, np.memmap)
+            rows = np.lib.format.open_memmap(self.rows.filename, mode="r") if mapped else self.rows  # type: ignore[attr-defined]
+            yield slice(start, start + _BLOCK_ROWS), rows[start : start + _BLOCK_ROWS]
+
     def check(self, path: Path) -> "Vectors":
         repeated = pd.Index(self.item_ids).duplicated()
         if repeated.any():
             raise InputError(f"{path} has two rows for item '{self.item_ids[repeated.argmax()]}'. Keep one.")
-        broken = ~np.isfinite(self.rows).all(axis=1)
+        broken = np.concatenate([~np.isfinite(block).all(axis=1) for _, block in self.blocks()])
         if broken.any():
             row = broken.argmax()
             raise InputError(

@@ -81,13 +81,13 @@ def test_reduced_precision_is_close_and_cached_apart(config, towers, pictures):
 
 def test_a_cached_start_loads_no_model_but_other_settings_do(config, towers, monkeypatch):
     config["text_encoder"] = towers["bert"]
-    first = frozen.token_states("text", TEXTS, config).values
+    first = frozen.token_states("text", Texts(TEXTS.entries), config).values
     monkeypatch.setattr(frozen, "load_tower", lambda *_: sys.exit("loaded"))
     assert torch.equal(frozen.token_states("text", Texts(["", "boot", "wool hat"]), config).values[1:], first[[3, 1]])
     for name, value in {"max_text_tokens": 3, "text_encoder": towers["clip"]}.items():
         with monkeypatch.context() as patch, pytest.raises(SystemExit):
             patch.setitem(config.final_config_dict, name, value)
-            frozen.token_states("text", TEXTS, config)
+            frozen.token_states("text", Texts(TEXTS.entries), config)
 
 
 def test_a_run_does_not_depend_on_what_the_cache_held(train, towers):

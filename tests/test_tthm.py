@@ -23,7 +23,6 @@ PLACES = ("博物馆", "公园", "寺庙", "商场")
 SMALL = {
     "epochs": 25,
     "train_batch_size": 128,
-    "learning_rate": 0.01,
     "encoder_learning_rate": 0.01,
     "encoder_pace": 1.0,
     "hidden_size": 16,
@@ -31,7 +30,6 @@ SMALL = {
     "block_count": 1,
     "n_heads": 2,
     "frame_count": 2,
-    "id_dropout": 0.5,
     "topk": [20],
 }
 

@@ -17,9 +17,9 @@ class Channels(nn.Module):
         self.project = layers.FeatureMaps(map(functional.normalize, features), width, "uniform")
         self.read_user, self.read_item = (layers.affine(self.count * width, width, "uniform") for _ in range(2))
 
-    def forward(self) -> Tensor:
-        """Users above items, with the channels side by side, so that one product propagates them all."""
-        return torch.cat([self.users.repeat(1, self.count), torch.cat([self.items, *self.project()], dim=1)])
+    def forward(self) -> list[Tensor]:
+        """Users above items, for each channel. Side by side they would outgrow the processor's cache."""
+        return [torch.cat([self.users, items]) for items in (self.items, *self.project())]
 
     def read(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
         return self.read_user(users), self.read_item(items)

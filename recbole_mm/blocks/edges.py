@@ -36,6 +36,12 @@ class Edges(nn.Module):
     def transposed_times(self, weights: Tensor, dense: Tensor) -> Tensor:
         return self.transpose.times(dense, weights.index_select(0, self.by_sender))
 
+    def softmax(self, logits: Tensor) -> Tensor:
+        """Over each receiver's edges. The logits are cosines, so they cannot overflow."""
+        odds = logits.exp()
+        sums = odds.new_zeros(self.rows.shape[0]).index_add_(0, self.receivers, odds)
+        return odds / sums.index_select(0, self.receivers)
+
     def normalised(self, weights: Tensor) -> Tensor:
         """Weights over the root of the sums at both ends."""
         sums = weights.new_zeros(self.rows.shape[0]).index_add_(0, self.receivers, weights)

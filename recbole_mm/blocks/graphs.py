@@ -73,4 +73,4 @@ def propagate(
     result = start
     for _ in range(layers):
         result = (graph @ result).add_(start if added is None else added)
-    return result.div_(layers + 1) if layers and combine == "mean" else result
+    return result.mul_(1 / (layers + 1)) if layers and combine == "mean" else result

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from recbole_mm.blocks import processes
+
 MIN_SLICE = 32
 
 
@@ -50,6 +52,15 @@ class ItemTable(nn.Module):
         return fresh
 
     def _encode(self, items: Tensor) -> Tensor:
+        if processes.count() == 1:
+            return self._encode_here(items)
+        # Each process encodes some, and the sum hands each the others' rows.
+        rows, weight = processes.share_of(len(items))
+        encoded = self.table.new_zeros(len(items), *self.table.shape[1:])
+        encoded[rows] = self._encode_here(items[rows]) * (weight if rows == slice(None) else 1)
+        return processes.summed(encoded)
+
+    def _encode_here(self, items: Tensor) -> Tensor:
         chunks = items.split(self.chunk_size)
         if len(chunks) > 1 and torch.is_grad_enabled():
             # Encoded now without a graph, and replayed one chunk at a time in the backward pass.

@@ -1,12 +1,14 @@
 """Tables and affine maps with the papers' initialisers, and maps of item features."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 Xavier = Literal["uniform", "normal"]
+WIDE = 1024
 
 
 def _start(weight: Tensor, xavier: Xavier) -> Tensor:
@@ -36,18 +38,51 @@ class FeatureMap(nn.Module):
 
     def __init__(self, features: Tensor, layer: nn.Module, *, trainable: bool = False) -> None:
         super().__init__()
-        self.layer = layer
+        self.layer, self.holds = layer, False
+        self.is_wide = features.shape[1] >= WIDE and not trainable and isinstance(layer, nn.Linear)
+        self._held: tuple[Tensor, Tensor] | None = None
         if trainable:
             self.features = nn.Parameter(features.clone())
         else:
             self.register_buffer("features", features, persistent=False)
 
     def forward(self, items: Tensor | None = None) -> Tensor:
-        """For all items, or for these; each distinct one is mapped once."""
+        """For all items, or for these."""
+        if self.holds:
+            if self._held is None:
+                mapped = self.layer(self.features)
+                self._held = mapped, mapped.detach().requires_grad_()
+            return self._held[1] if items is None else self._held[1].index_select(0, items)
         if items is None:
             return self.layer(self.features)
+        if items.is_cuda:  # where finding the distinct ones would wait for the device
+            return self.layer(self.features.index_select(0, items))
         distinct, position = items.unique(return_inverse=True)
         return self.layer(self.features.index_select(0, distinct)).index_select(0, position)
+
+    def pass_gradient(self) -> None:
+        """Give the layer what its held output has gathered, and let go of that."""
+        if self._held is not None and self._held[1].grad is not None:
+            self._held[0].backward(self._held[1].grad)
+        self._held = None
+
+
+@contextmanager
+def held_maps(model: nn.Module | None) -> Iterator[list[FeatureMap]]:
+    """Inside, each map of wide, frozen features is computed once for all steps until its `pass_gradient`.
+
+    Its output stays exact, as the layer does not change meanwhile. It only learns from larger batches.
+    """
+    maps = [
+        module for module in (model.modules() if model else ()) if isinstance(module, FeatureMap) and module.is_wide
+    ]
+    for feature_map in maps:
+        feature_map.holds = True
+    try:
+        yield maps
+    finally:
+        for feature_map in maps:
+            feature_map.holds, feature_map._held = False, None
 
 
 class FeatureMaps(nn.ModuleList):

@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,6 +14,26 @@ _LOGITS_A_BLOCK = 2**19  # on a CPU, few enough to stay in its cache
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
     return (left * right).sum(-1)
+
+
+def unit(rows: Tensor) -> Tensor:
+    """`functional.normalize`, whose own backward pass takes four times as many passes over the rows."""
+    return _Unit.apply(rows)
+
+
+class _Unit(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        scale = rows.norm(dim=-1, keepdim=True).clamp_(min=1e-12).reciprocal_()
+        scaled = rows * scale
+        ctx.save_for_backward(scaled, scale)
+        return scaled
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        scaled, scale = ctx.saved_tensors
+        result = gradient * scaled
+        return torch.addcmul(gradient, scaled, result.sum(-1, keepdim=True), value=-1, out=result).mul_(scale)
 
 
 def bpr(
@@ -43,43 +64,67 @@ def mean_square(*batches: Tensor) -> Tensor:
     return torch.stack([batch.square().mean() for batch in batches]).sum()
 
 
-def info_nce(left: Tensor, right: Tensor, temperature: float, *, cosine: bool = True) -> Tensor:
-    """Cross-entropy of picking each left row's partner among all right rows."""
+def info_nce(
+    left: Tensor, right: Tensor, temperature: float, *, cosine: bool = True, ids: tuple[Tensor, Tensor] | None = None
+) -> Tensor:
+    """Cross-entropy of picking each left row's partner among all right rows.
+
+    `ids` says which rows of each side are the same, so that they are computed once.
+    """
     if cosine:
-        left, right = functional.normalize(left), functional.normalize(right)
+        left, right = unit(left), unit(right)
     left = left / temperature
-    return log_partition(left, right, torch.full_like(left[:, 0], 1 / len(left))) - dot(left, right).mean()
+    matching, weights, counts = dot(left, right).mean(), torch.full_like(left[:, 0], 1 / len(left)), None
+    if ids and not left.is_cuda:  # there, finding them would wait for the device
+        (left, repeats), (right, counts) = _distinct(left, ids[0]), _distinct(right, ids[1])
+        weights = repeats / len(weights)
+    return log_partition(left, right, weights, counts, bounded=cosine and temperature >= MIN_TEMPERATURE) - matching
 
 
-def log_partition(left: Tensor, right: Tensor, weights: Tensor) -> Tensor:
-    """weights @ logsumexp(left @ right.T, dim=1), without holding that matrix."""
-    return _LogPartition.apply(left.float(), right.float(), weights.float())
+def _distinct(rows: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    _, first, counts = map(torch.from_numpy, np.unique(ids.numpy(), return_index=True, return_counts=True))
+    return rows.index_select(0, first), counts
+
+
+def log_partition(
+    left: Tensor, right: Tensor, weights: Tensor, counts: Tensor | None = None, *, bounded: bool = False
+) -> Tensor:
+    """weights @ logsumexp(left @ right.T, dim=1), without holding that matrix.
+
+    Each right row occurs `counts` times. `bounded` promises logits too small to overflow.
+    """
+    counts = torch.ones_like(right[:, 0]) if counts is None else counts
+    return _LogPartition.apply(left.float(), right.float(), weights.float(), counts.float(), bounded)
 
 
 class _LogPartition(torch.autograd.Function):
     """The result is one number, so both gradients are taken while each block of logits is at hand."""
 
     @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor, weights: Tensor) -> Tensor:
+    def forward(ctx: Any, left: Tensor, right: Tensor, weights: Tensor, counts: Tensor, bounded: bool) -> Tensor:
         size = max(_LOGITS_A_BLOCK * (256 if left.is_cuda else 1) // len(right), 32)
         total, for_left, for_right = left.new_zeros(()), [], right.new_zeros(right.T.shape)
+        counted = right * counts[:, None]
         with torch.autocast(left.device.type, enabled=False):
             for rows, row_weights in zip(left.split(size), weights.split(size), strict=True):
                 logits = rows @ right.T
-                peak = logits.amax(1, keepdim=True)
-                odds = logits.sub_(peak).exp_()
-                sums = odds.sum(1, keepdim=True)
-                total += row_weights @ (peak + sums.log()).squeeze(1)
-                scale = row_weights[:, None] / sums
-                for_left.append(scale * (odds @ right))
+                if not bounded:
+                    peak = logits.amax(1)
+                    logits.sub_(peak[:, None])
+                    total += row_weights @ peak
+                odds = logits.exp_()
+                sums = odds @ counts
+                total += row_weights @ sums.log()
+                scale = (row_weights / sums)[:, None]
+                for_left.append(scale * (odds @ counted))
                 for_right.addmm_((scale * rows).T, odds)
-        ctx.save_for_backward(torch.cat(for_left), for_right.T)
+        ctx.save_for_backward(torch.cat(for_left), (for_right * counts).T)
         return total
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         for_left, for_right = ctx.saved_tensors
-        return gradient * for_left, gradient * for_right, None
+        return gradient * for_left, gradient * for_right, None, None, None
 
 
 def two_way_contrast(left: Tensor, right: Tensor, temperature: Tensor, *, with_positive: bool = True) -> Tensor:

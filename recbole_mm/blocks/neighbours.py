@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_mm.blocks.top_k import top_k
+from recbole_mm.blocks.top_k import products, top_k
 
 _BLOCK_ROWS = 256
 
@@ -19,6 +19,12 @@ class Neighbours(NamedTuple):
 
     columns: Tensor
     scores: Tensor
+
+    @classmethod
+    def without_barred(cls, columns: Tensor, scores: Tensor) -> "Neighbours":
+        barred = scores.isinf()
+        barred[0] = True
+        return cls(columns.masked_fill(barred, 0), scores.masked_fill(barred, 0))
 
     def graph(self, *, weighted: bool) -> sparse.csr_matrix:
         """The directed graph, with ones or with the scores; a negative score counts as no edge."""
@@ -46,15 +52,14 @@ def best(scores_of: Callable[[slice], Tensor], n_rows: int, k: int) -> Neighbour
         block[:, 0] = -torch.inf
         columns.append(top_k(block, min(k, n_rows - 1)))
         scores.append(block.gather(1, columns[-1]))
-    barred = torch.cat(scores).isinf()
-    barred[0] = True
-    return Neighbours(torch.cat(columns).masked_fill(barred, 0), torch.cat(scores).masked_fill(barred, 0))
+    return Neighbours.without_barred(torch.cat(columns), torch.cat(scores))
 
 
 def by_cosine(vectors: Tensor, k: int) -> Neighbours:
     """A row takes part itself, so it is normally its own first neighbour."""
-    unit = functional.normalize(vectors.detach())
-    return best(lambda rows: unit[rows] @ unit.T, len(unit), k)
+    vectors = vectors.detach()
+    scale = 1 / vectors.norm(dim=1, keepdim=True).clamp(min=1e-12)
+    return best(lambda rows: products(vectors[rows] * scale[rows], vectors).mul_(scale.T), len(vectors), k)
 
 
 def with_gradient(vectors: Tensor, k: int) -> Neighbours:

@@ -8,9 +8,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from recbole_mm.blocks.top_k import top_k
+from recbole_mm.blocks.top_k import products, top_k
 
 Votes: TypeAlias = "sparse.csr_matrix | np.ndarray"
+_MIN_BLOCK = 256  # with fewer users, the time goes into reading the item vectors
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Scorer:
     stock_ties: bool = False  # equal scores fall as they do in RecBole
 
     def scores(self, rows: np.ndarray) -> Tensor:
-        scores = self.users[torch.from_numpy(rows)] @ self.items.T
+        scores = products(self.users[torch.from_numpy(rows)], self.items)
         if self.votes is None or self.histories is None:
             return scores
         votes = self.histories[rows] @ self.votes
@@ -37,6 +38,10 @@ class Scorer:
         k = min(k, scores.shape[1])
         columns = scores.topk(k).indices if self.stock_ties else top_k(scores, k)
         return columns, scores.gather(1, columns)
+
+    def blocks(self, n_rows: int, scores_at_once: int = 2_000_000) -> list[slice]:
+        size = max(scores_at_once // len(self.items), _MIN_BLOCK)
+        return [slice(start, start + size) for start in range(0, n_rows, size)]
 
     def cpu(self) -> "Scorer":
         return replace(self, users=self.users.detach().float().cpu(), items=self.items.detach().float().cpu())

@@ -6,6 +6,11 @@ from torch import Tensor
 _GROUP = 16
 
 
+def products(few: Tensor, many: Tensor) -> Tensor:
+    """few @ many.T, laid out by columns: a wide result halves the speed of the CPU's product."""
+    return (many @ few.T).T
+
+
 def top_k(scores: Tensor, k: int) -> Tensor:
     """The columns of each row's `k` highest scores, best first.
 
@@ -17,7 +22,11 @@ def top_k(scores: Tensor, k: int) -> Tensor:
     if n_groups < 4 * k:
         return scores.topk(k).indices
     grouped = n_groups * _GROUP
-    best_groups = scores[:, :grouped].unflatten(1, (_GROUP, n_groups)).amax(1).topk(k, sorted=False).indices
+    if scores.is_contiguous():
+        maxima = scores[:, :grouped].unflatten(1, (_GROUP, n_groups)).amax(1)
+    else:
+        maxima = scores.T[:grouped].unflatten(0, (_GROUP, n_groups)).amax(0).T.contiguous()
+    best_groups = top_k(maxima, k)
     members = best_groups[:, None] + torch.arange(0, grouped, n_groups, device=scores.device)[:, None]
     ungrouped = torch.arange(grouped, n_columns, device=scores.device).expand(n_rows, -1)
     candidates = torch.cat([members.flatten(1), ungrouped], dim=1)

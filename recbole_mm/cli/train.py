@@ -1,6 +1,7 @@
 """`recbole-mm train`"""
 
 import argparse
+import os
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,6 +47,7 @@ def _files(text: str) -> list[str]:
 
 def run(arguments: argparse.Namespace) -> None:
     from recbole_mm import resume, train
+    from recbole_mm.blocks import processes
 
     options = settings_of(arguments, "model", "dataset")
     if not arguments.resume:
@@ -54,7 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("A resumed run stays in its folder. Leave out --output_dir.")
     else:
         result = resume(arguments.resume, **options)
-    print_result(result)
+    if not processes.launched() or os.environ["RANK"] == "0":
+        print_result(result)
 
 
 def print_result(result: "Result") -> None:

@@ -97,10 +97,11 @@ class ReadyVectors(_Remembering):
 
     @classmethod
     def aligned(cls, vectors: Vectors, item_ids: list[str]) -> "ReadyVectors":
-        row_of_item = pd.Index(vectors.item_ids).get_indexer(item_ids)
+        numbers = pd.Index(item_ids).get_indexer(vectors.item_ids) + 1
         rows = np.zeros((len(item_ids) + 1, vectors.rows.shape[1]), np.float32)
-        for block in np.array_split(np.flatnonzero(row_of_item >= 0), 64):  # all at once would need a second copy
-            rows[block + 1] = vectors.rows[row_of_item[block]]
+        for span, block in vectors.blocks():
+            rows[numbers[span]] = block
+        rows[0] = 0  # it took the rows of unknown items
         return cls(rows)
 
     @cached_property

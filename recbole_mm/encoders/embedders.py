@@ -37,7 +37,6 @@ class Embedder(nn.Module):
 class StateEmbedder(Embedder):
     """Cached tower states or ready-made vectors. The map starts as their principal components, largest first."""
 
-    states: Tensor
     centre: Tensor
     spread: Tensor
 
@@ -46,7 +45,7 @@ class StateEmbedder(Embedder):
         super().__init__(encoded.present, n_tokens * width)
         items = encoded.present.nonzero().squeeze(1)
         sample = encoded.values[items[:: -(-len(items) // _PCA_ITEMS)]].float()
-        self.register_buffer("states", encoded.values, persistent=False)
+        self.states = encoded.values
         self.register_buffer("centre", sample.mean(0))
         summaries = sample[:, 0] - self.centre[0]
         self.register_buffer("spread", summaries.square().mean().sqrt().clamp(min=1e-6))
@@ -58,7 +57,10 @@ class StateEmbedder(Embedder):
             self.project.weight.mul_(0.01)[: len(axes)] = axes * min(1, width / source_width) ** 0.5
 
     def source(self, items: Tensor) -> Tensor:
-        return self.states.index_select(0, items).float()
+        # States that would crowd the device stay off it, and it gets one chunk at a time.
+        if items.is_cuda and self.states.nbytes < torch.cuda.get_device_properties(items.device).total_memory / 4:
+            self.states = self.states.to(items.device)
+        return self.states.index_select(0, items.to(self.states.device)).to(items.device).float()
 
     def embed(self, states: Tensor) -> Tensor:
         weight = self.project.weight / self.spread

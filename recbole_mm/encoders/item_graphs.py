@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 
 from dataset_converters.files import cache_folder
-from recbole_mm.blocks import graphs, neighbours
+from recbole_mm.blocks import approximate, graphs, neighbours
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.encoders.cache import Cache
 from recbole_mm.options import Options
@@ -28,7 +28,9 @@ def _cached_neighbours(features: Tensor, k: int, config: Options) -> neighbours.
     cache = Cache(cache_folder(config["cache_dir"]), {"neighbours": k, "shape": list(features.shape)})
     stored = cache.read([key]).get(key)
     if stored is None:
-        stored = np.stack([part.cpu().double() for part in neighbours.by_cosine(features.to(config["device"]), k)])
+        exact = len(features) <= approximate.EXACT_ROWS
+        found = neighbours.by_cosine(features.to(config["device"]), k) if exact else approximate.by_cosine(features, k)
+        stored = np.stack([part.cpu().double() for part in found])
         cache.write({key: stored})
     return neighbours.Neighbours(torch.from_numpy(stored[0]).long(), torch.from_numpy(stored[1]).float())
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from tqdm import tqdm
 
+from recbole_mm.blocks import processes
 from recbole_mm.data.content import Raw, Texts
 from recbole_mm.encoders.cache import Cache
 
@@ -31,8 +32,9 @@ def encode_all(
 ) -> dict[int, np.ndarray]:
     """The output for each item that has readable content. The encoder is made only if there is work for it."""
     key_of = {item: content.digest(item) for item, entry in enumerate(content.entries) if entry}
-    outputs = cache.read(set(key_of.values()))
-    todo = list({key: item for item, key in key_of.items() if key not in outputs}.values())
+    own = {key: item for item, key in key_of.items() if key[0] % processes.count() == processes.rank()}
+    outputs = cache.read(own)
+    todo = [item for key, item in own.items() if key not in outputs]
     if isinstance(content, Texts):
         todo.sort(key=lambda item: -len(content.entries[item]))  # like lengths need little padding
     if any(content.load(item) is not None for item in todo):
@@ -50,6 +52,7 @@ def encode_all(
                     unsaved, saved_at = {}, time.monotonic()
                 bar.update(size)
         cache.write(unsaved)
+    outputs = {key: output for share in processes.gathered(outputs) for key, output in share.items()}
     return {item: outputs[key] for item, key in key_of.items() if key in outputs}
 
 

@@ -43,7 +43,10 @@ class MultiModalRecommender(GeneralRecommender):
     multi_modal = True
     input_type = InputType.PAIRWISE
     # A subclass with no file in properties/model declares its options like this.
-    defaults: ClassVar[dict[str, Any]] = {"learning_rate_decay": 1.0}  # the factor over 50 epochs
+    defaults: ClassVar[dict[str, Any]] = {
+        "learning_rate_decay": 1.0,  # the factor over 50 epochs
+        "wide_map_interval": 8,  # most steps between two updates of a map of wide, frozen features
+    }
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
@@ -101,11 +104,15 @@ class MultiModalRecommender(GeneralRecommender):
         users, items = nodes.split([self.n_users, self.n_items])
         return users, items
 
-    def batch_rows(self, nodes: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The batch's three sets of rows from a table of users above items."""
+    def batch_rows(self, nodes: Tensor | list[Tensor], batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The batch's three sets of rows from a table of users above items, or from several side by side."""
         # One look-up has one dense gradient; and unlike `nodes[index]` it adds up in a fixed order.
         index = torch.cat([batch.users, batch.items + self.n_users])
-        users, positives, negatives = nodes.index_select(0, index).chunk(3)
+        if isinstance(nodes, list):
+            nodes = torch.cat([part.index_select(0, index) for part in nodes], dim=1)
+        else:
+            nodes = nodes.index_select(0, index)
+        users, positives, negatives = nodes.chunk(3)
         return users, positives, negatives
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
@@ -117,8 +124,7 @@ class MultiModalRecommender(GeneralRecommender):
         return dot(users[interaction[self.USER_ID]], items[interaction[self.ITEM_ID]])
 
     def full_sort_predict(self, interaction: Interaction) -> Tensor:
-        users, items = self.final_vectors()
-        return (users[interaction[self.USER_ID]] @ items.T).view(-1)
+        return self.as_scorer().scores(interaction[self.USER_ID].cpu().numpy()).reshape(-1)
 
     @torch.no_grad()
     def final_vectors(self) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,6 @@ loss = D(X_u, Y_i) + D(Y_i, X_u) + w sum_m (D(Z_m, Y_i) + D(Z_m, Z_m)) + lambda 
 """
 
 from torch import Tensor
-from torch.nn import functional
 
 from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.data.dataset import MultiModalDataset
@@ -37,7 +36,7 @@ class BM3(MultiModalRecommender):
         """The prediction and the target, at unit length. A node that the batch repeats keeps its mask."""
         distinct, position = nodes.unique(return_inverse=True)
         kept = rows.new_empty(len(distinct), rows.shape[1]).uniform_() >= self.config["dropout"]
-        return functional.normalize(self.predictor(rows)), functional.normalize(rows.detach() * kept[position])
+        return losses.unit(self.predictor(rows)), losses.unit(rows.detach() * kept[position])
 
     def loss(self, batch: Batch) -> Tensor:
         users, items = self.encode()

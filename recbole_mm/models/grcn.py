@@ -9,7 +9,6 @@ Wei et al., ACM MM 2020.
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.utils import softmax
 
 from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.blocks.edges import Edges, Weighted
@@ -31,24 +30,23 @@ class GRCN(MultiModalRecommender):
         self.tastes = nn.ParameterList(layers.table(self.n_users, width, xavier="normal") for _ in features)
         self.project = layers.FeatureMaps(features.values(), width, "normal")
 
-    def nodes(self, features: list[Tensor]) -> Tensor:
+    def nodes(self, features: list[Tensor]) -> list[Tensor]:
+        """The parts of Y."""
         contents, attentions = [], []
         for tastes, projected in zip(self.tastes, features, strict=True):
-            users, items = functional.normalize(tastes), functional.normalize(functional.leaky_relu(projected))
+            users, items = losses.unit(tastes), losses.unit(functional.leaky_relu(projected))
             for _ in range(self.config["routing_rounds"]):
-                users = functional.normalize(
-                    users + self.to_users.times(_attention(self.to_users, users, items), items)
-                )
+                users = losses.unit(users + self.to_users.times(_attention(self.to_users, users, items), items))
             start = torch.cat([users, items])
             attentions.append(_attention(self.edges, start, start))
             contents.append(start + self.edges.times(attentions[-1], start))
         weights = (self.trust.index_select(0, self.edges.senders) * torch.stack(attentions, dim=1)).amax(1)
         refined = Weighted(self.edges, weights.relu() if self.config["prune_edges"] else weights)
-        ids = graphs.propagate(refined, functional.normalize(self.ids), self.config["n_layers"], combine="sum")
-        return torch.cat([ids, *contents], dim=1)
+        ids = graphs.propagate(refined, losses.unit(self.ids), self.config["n_layers"], combine="sum")
+        return [ids, *contents]
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.split(self.nodes(self.project()))
+        return self.split(torch.cat(self.nodes(self.project()), dim=1))
 
     def loss(self, batch: Batch) -> Tensor:
         return self.ranking_loss(batch, self.project())
@@ -61,4 +59,4 @@ class GRCN(MultiModalRecommender):
 
 
 def _attention(edges: Edges, receiving: Tensor, sending: Tensor) -> Tensor:
-    return softmax(edges.dots(receiving, sending), edges.receivers, num_nodes=len(receiving))
+    return edges.softmax(edges.dots(receiving, sending))

@@ -47,9 +47,6 @@ class ItemKNNCBF(MultiModalRecommender):
         votes = self.pairs[users].multiply(self.similar[:, items].T).sum(axis=1)
         return torch.tensor(np.asarray(votes).ravel(), device=self.unused.device)
 
-    def full_sort_predict(self, interaction: Interaction) -> Tensor:
-        return self.as_scorer().scores(interaction[self.USER_ID].cpu().numpy()).view(-1)
-
     @staticmethod
     def with_new_items(trained: Trained, new: NewItems) -> Scorer:
         """An item votes for a new one that is as near as the furthest of its k nearest."""

@@ -7,7 +7,6 @@ S = (1 - c) Sym(sum_m w_m T_m) + c sum_m w_m O_m, rebuilt with gradient at each 
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from recbole_mm.blocks import graphs, layers, losses, neighbours
 from recbole_mm.blocks.sparse import SparseMatrix
@@ -60,7 +59,7 @@ class LATTICE(MultiModalRecommender):
             if self.training:
                 self.item_graph = SparseMatrix(graph.graph(weighted=True)).to(related.device)
         users, items = self.split(graphs.propagate(self.graph, self.ids, self.config["n_layers"]))
-        return users, items + functional.normalize(related)
+        return users, items + losses.unit(related)
 
     def loss(self, batch: Batch) -> Tensor:
         rows = batch.rows(*self.vectors())

@@ -51,19 +51,19 @@ class LGMRec(MultiModalRecommender):
         rows, factors = chosen(behaviour), []
         for content, logits in (projected.split(self.sizes, dim=1) for projected in self.project()):
             start = torch.cat([self.history_mean @ content, content])
-            rows = rows + functional.normalize(chosen(graphs.power(self.graph, start, self.config["n_content_layers"])))
+            rows = rows + losses.unit(chosen(graphs.power(self.graph, start, self.config["n_content_layers"])))
             members = self.memberships(logits)
             items = members[self.n_users + 1 :]
             overlap = torch.linalg.matrix_power(items.T @ items, self.config["hyper_layer_count"] - 1)
             factors.append((members, overlap @ (items.T @ behaviour[self.n_users + 1 :])))
         distant = torch.stack([chosen(members) @ hyperedges for members, hyperedges in factors]).sum(0)
-        return rows + self.config["global_weight"] * functional.normalize(distant), factors
+        return rows + self.config["global_weight"] * losses.unit(distant), factors
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.split(self.encode()[0])
 
     def contrast(self, first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
-        """Summed over the batch. G has rank h, so the cosines with all nodes are taken at that width."""
+        """Summed over the batch. G has rank h, so the cosines with other nodes are taken at that width."""
         members, hyperedges = second
         # Cosines ignore scale. Without this, a row whose main membership was dropped underflows when squared.
         members = members / members.detach().amax(1, keepdim=True).clamp(min=1e-12)
@@ -74,13 +74,13 @@ class LGMRec(MultiModalRecommender):
             (batch.users, batch.positives), self.split(first[0]), self.split(keys), strict=True
         ):
             distinct, counts = nodes.unique(return_counts=True)
-            queries = (
-                functional.normalize(own.index_select(0, distinct) @ first[1])
-                @ hyperedges.T
-                / self.config["temperature"]
-            )
+            queries = losses.unit(own.index_select(0, distinct) @ first[1]) @ hyperedges.T / self.config["temperature"]
             matching = (counts * losses.dot(queries, others.index_select(0, distinct))).sum()
-            total = total + losses.log_partition(queries, others[1:], counts) - matching
+            sample, size = others[1:], self.config["contrast_sample_size"]
+            if len(sample) > size:
+                sample = sample.index_select(0, torch.randperm(len(sample), device=sample.device)[:size])
+            standing_for = torch.full_like(sample[:, 0], (len(others) - 1) / len(sample))
+            total = total + losses.log_partition(queries, sample, counts, standing_for) - matching
         return total
 
     def loss(self, batch: Batch) -> Tensor:

@@ -66,7 +66,12 @@ class MGCN(MultiModalRecommender):
     def loss(self, batch: Batch) -> Tensor:
         behaviour, side = self.encode(batch)
         rows = (behaviour + side).chunk(3)
-        views = list(zip(side.chunk(3), behaviour.chunk(3), strict=True))[:2]
-        contrast = sum(losses.info_nce(*pair, self.config["temperature"]) for pair in views)
+        contrast = sum(
+            # Under dropout, the rows of one node differ.
+            losses.info_nce(
+                first, second, self.config["temperature"], ids=None if self.config["dropout"] else (ids, ids)
+            )
+            for first, second, ids in zip(side.chunk(3), behaviour.chunk(3), batch[:2], strict=False)
+        )
         penalty = losses.squared_norm(*rows)
         return losses.bpr(*rows) + self.config["reg_weight"] * penalty + self.config["contrastive_weight"] * contrast

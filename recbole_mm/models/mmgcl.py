@@ -35,11 +35,11 @@ class MMGCL(MultiModalRecommender):
         pair_of_edge = (ends[0] * sum(pairs.shape) + ends[1]).unique(return_inverse=True)[1]
         self.register_buffer("pair_of_edge", pair_of_edge, persistent=False)
 
-    def spread(self, graph: graphs.Graph, start: Tensor) -> Tensor:
-        return graphs.propagate(graph, start, self.config["n_layers"])
+    def spread(self, graph: graphs.Graph, start: list[Tensor]) -> list[Tensor]:
+        return [graphs.propagate(graph, channel, self.config["n_layers"]) for channel in start]
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.channels.read(*self.split(self.spread(self.graph, self.channels())))
+        return self.channels.read(*self.split(torch.cat(self.spread(self.graph, self.channels()), dim=1)))
 
     def kept(self, count: int) -> Tensor:
         return (torch.rand(count, device=self.pair_of_edge.device) >= self.config["dropout"]).float()
@@ -56,22 +56,23 @@ class MMGCL(MultiModalRecommender):
         if self.contrasts_views:
             contrast = self.contrast_views(view, start, (users, positives, negatives), batch)
         else:
-            contrast = 2 * losses.info_nce(*view, self.config["temperature"])
+            contrast = 2 * losses.info_nce(*view, self.config["temperature"], ids=batch[:2])
         return loss + self.config["contrastive_weight"] * contrast
 
     def contrast_views(
-        self, view: tuple[Tensor, Tensor], start: Tensor, rows: tuple[Tensor, ...], batch: Batch
+        self, view: tuple[Tensor, Tensor], start: list[Tensor], rows: tuple[Tensor, ...], batch: Batch
     ) -> Tensor:
         """An item's hard negative is itself with the drawn modality taken from another item."""
         width, temperature = self.config["embedding_size"], self.config["temperature"]
-        first = width * (1 + int(self.masking_odds.multinomial(1)))
+        drawn = 1 + int(self.masking_odds.multinomial(1))
+        first = width * drawn
 
         def with_channel(whole: Tensor, channel: Tensor) -> Tensor:
             return whole.slice_scatter(channel, dim=1, start=first, end=first + width)
 
-        kept = self.kept(len(start))
+        kept = self.kept(len(start[0]))
         fewer_nodes = self.remaining(kept[self.edges.senders] * kept[self.edges.receivers])
-        masked = self.batch_rows(self.spread(fewer_nodes, start.narrow(1, first, width)), batch)
+        masked = self.batch_rows(self.spread(fewer_nodes, [start[drawn]]), batch)
         users, items = self.channels.read(with_channel(rows[0], masked[0]), with_channel(rows[1], masked[1]))
         hard = self.channels.read_item(with_channel(rows[1], rows[2].narrow(1, first, width)))
         anchor, items, hard = map(functional.normalize, (view[1], items, hard))

@@ -55,7 +55,7 @@ class _Branch(nn.Module):
         )
 
     def forward(self, graph: SparseMatrix, ids: Tensor) -> Tensor:
-        nodes = torch.cat([functional.normalize(self.users), functional.normalize(self.items())])
+        nodes = torch.cat([losses.unit(self.users), losses.unit(self.items())])
         for layer in self.layers:
             nodes = layer(graph, nodes, ids)
         return nodes

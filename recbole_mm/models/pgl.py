@@ -37,7 +37,7 @@ class PGL(MultiModalRecommender):
             self.graph, self.training_graph = graphs.adjacency(pairs), _principal_graph(pairs, width)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        content = torch.cat([functional.normalize(rows) for rows in self.project()], dim=1)
+        content = torch.cat([losses.unit(rows) for rows in self.project()], dim=1)
         graph = self.training_graph if self.training else self.graph
         users, items = self.split(graphs.propagate(graph, torch.cat([self.users, content]), self.config["n_layers"]))
         return users, items + graphs.power(self.item_graph, content, self.config["n_item_layers"])

@@ -5,6 +5,7 @@ x_u = Aff_U([C_0 | C_1 ...]);  y_i = Aff_I([C_0 | C_1 ...]);  s(u, i) = <x_u, y_
 loss = InfoNCE(x_u, y_i) + alpha x the alignment of an item's C_0 with each C_m, from fine to coarse
 """
 
+import torch
 from torch import Tensor, nn
 
 from recbole_mm.blocks import graphs, layers, losses
@@ -29,18 +30,20 @@ class SLMRec(MultiModalRecommender):
             self.id_heads.append(nn.Sequential(*(layers.affine(*pair, "uniform") for pair in widths)))
             self.modality_heads.append(layers.affine(width, after, "uniform"))
 
-    def nodes(self) -> Tensor:
-        return graphs.propagate(self.graph, self.channels(), self.config["n_layers"])
+    def nodes(self) -> list[Tensor]:
+        return [graphs.propagate(self.graph, channel, self.config["n_layers"]) for channel in self.channels()]
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.channels.read(*self.split(self.nodes()))
+        return self.channels.read(*self.split(torch.cat(self.nodes(), dim=1)))
 
     def loss(self, batch: Batch) -> Tensor:
         users, items, _ = self.batch_rows(self.nodes(), batch)
-        loss = losses.info_nce(*self.channels.read(users, items), self.config["temperature"])
+        loss = losses.info_nce(*self.channels.read(users, items), self.config["temperature"], ids=batch[:2])
         anchor, *modalities = items.chunk(self.channels.count, dim=1)
         for id_head, head, rows in zip(self.id_heads, self.modality_heads, modalities, strict=True):
             anchor = id_head(anchor)
-            alignment = losses.info_nce(anchor, head(rows), self.config["alignment_temperature"], cosine=False)
+            alignment = losses.info_nce(
+                anchor, head(rows), self.config["alignment_temperature"], cosine=False, ids=(batch.positives,) * 2
+            )
             loss = loss + self.config["alignment_weight"] * alignment
         return loss

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from recbole_mm.encoders import frozen
 from recbole_mm.options import Options
 
 NEIGHBOURS = 20
+_PROBE_USERS, _PROBE_ITEMS = 500, 2000
 _SHARPNESS = 10  # of the softmax over the neighbours' cosines
 
 
@@ -25,8 +27,17 @@ class Trained:
     config: Options
     weights: Mapping[str, Any]
     scorer: Scorer
-    sold: Tensor  # the items with a training interaction
+    pairs: sparse.csr_matrix  # of training
     features: Callable[[], dict[str, Tensor]]  # the catalogue's; row 0 is their mean
+
+    @cached_property
+    def sold(self) -> Tensor:
+        return torch.from_numpy(np.flatnonzero(self.pairs.getnnz(axis=0)))
+
+    @cached_property
+    def probes(self) -> Tensor:
+        """Sold items on which to try out a way of scoring new ones."""
+        return self.sold[:: -(-len(self.sold) // _PROBE_ITEMS)]
 
     def load(self, module: nn.Module, prefix: str) -> nn.Module:
         """`module`, built for the new items, with the stored weights under `prefix`."""
@@ -42,9 +53,19 @@ class Trained:
         known = self.features()
         return {name: rows.values.where(rows.present[:, None], known[name][0])[1:] for name, rows in encoded.items()}
 
-    def of_usual_length(self, vectors: Tensor) -> Tensor:
-        """Content alone gives shorter vectors than sales do, and so scores that could never come first."""
-        return functional.normalize(vectors) * self.scorer.items[self.sold].norm(dim=1).median()
+    def gain(self, probes_as_new: Tensor) -> float:
+        """Content alone gives flatter scores than sales do, which would never come first.
+
+        This is the factor that gives the probes, scored as if they were new, their own 99th percentile.
+        """
+        active = np.flatnonzero(self.pairs.getnnz(axis=1))
+        users = active[:: -(-len(active) // _PROBE_USERS)]
+        unseen = torch.from_numpy(self.pairs[users][:, self.probes.numpy()].toarray() == 0)
+        own, new = (
+            float((self.scorer.users[users] @ items.T)[unseen].quantile(0.99))
+            for items in (self.scorer.items[self.probes], probes_as_new)
+        )
+        return own / new if min(own, new) > 0 else 1.0
 
 
 def encode(module: nn.Module, new: NewItems, chunk_size: int) -> Tensor:
@@ -69,10 +90,16 @@ def by_neighbours(trained: Trained, new: NewItems) -> Scorer:
             torch.cat([functional.normalize(features[name] - known[name][0]) for name in known], dim=1)
         )
 
-    catalogue, k = joined(known)[trained.sold], min(NEIGHBOURS, len(trained.sold))
-    nearest = [(rows @ catalogue.T).topk(k) for rows in joined(trained.new_features(new)).split(256)]
-    cosines, columns = (torch.cat(part) for part in zip(*nearest, strict=True))
-    entries = (_SHARPNESS * cosines).softmax(1).ravel().numpy(), trained.sold[columns].ravel().numpy()
-    mix = sparse.csr_matrix((*entries, np.arange(0, columns.numel() + 1, k)), (len(new.ids), len(scorer.items)))
-    vectors = torch.from_numpy(mix @ scorer.items.numpy())
-    return scorer.with_items(vectors, None if scorer.votes is None else scorer.votes @ mix.T)
+    catalogue, k = joined(known), min(NEIGHBOURS, len(trained.sold) - 1)
+    sold = catalogue[trained.sold]
+
+    def mix(queries: Tensor, skip: int) -> sparse.csr_matrix:
+        nearest = [(rows @ sold.T).topk(skip + k) for rows in queries.split(256)]
+        cosines, columns = (torch.cat(part)[:, skip:] for part in zip(*nearest, strict=True))
+        entries = (_SHARPNESS * cosines).softmax(1).ravel().numpy(), trained.sold[columns].ravel().numpy()
+        return sparse.csr_matrix((*entries, np.arange(0, columns.numel() + 1, k)), (len(queries), len(catalogue)))
+
+    weights, items = mix(joined(trained.new_features(new)), skip=0), scorer.items.numpy()
+    gain = trained.gain(torch.from_numpy(mix(catalogue[trained.probes], skip=1) @ items))
+    votes = None if scorer.votes is None else scorer.votes @ weights.T
+    return scorer.with_items(gain * torch.from_numpy(weights @ items), votes)

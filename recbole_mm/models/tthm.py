@@ -3,7 +3,7 @@ Cui, Liang and Zhang, PLOS ONE 2024.
 
     z_i = [ID | fields | Bi-LSTM(text) | EANet(image) | mean of EANet(frames)];  z_u = [ID | profile]
     p = unit(narrowing dense layers of z);  s(u, i) = <p_u, p_i>
-    loss = cross-entropy of sigmoid(s / T + b) on each positive and its mined negatives
+    loss = cross-entropy of sigmoid((s - the user's mean s) / T + b) on each positive and its mined negatives
 """
 
 import math
@@ -57,7 +57,6 @@ class TTHM(MultiModalRecommender):
                 chunk_size=config["encoder_batch_size"] or branches.chunk_size,
             )
         self.user_stack, self.item_stack = _Stack(config, 0), _Stack(config, content_width)
-        # Started at the odds of a positive; otherwise the towers collapse, pointing apart to lower all scores.
         odds = 1 / max(config["hard_negatives"] + config["uniform_negatives"], 1)
         self.bias = nn.Parameter(torch.tensor(math.log(odds) - 1))
 
@@ -86,6 +85,8 @@ class TTHM(MultiModalRecommender):
         pool = batch.positives if in_batch else self.sold[drawn]
         items, position = torch.cat([batch.positives, pool]).unique(return_inverse=True)
         positives, candidates = self.item_tower(items).index_select(0, position).split([len(batch.users), len(pool)])
+        # Otherwise the towers would lower all scores at once by pointing apart, and collapse in doing so.
+        positives, candidates = positives - candidates.mean(0), candidates - candidates.mean(0)
         # Negatives depend on the user alone, so they are found once for each.
         users, row = batch.users.unique(return_inverse=True)
         tastes, owned = self.user_tower(users) / self.config["temperature"], mining.owned(self.pairs, users, pool)

@@ -85,7 +85,7 @@ class UGT(MultiModalRecommender):
         """Equation 5 for each pair of modalities, over the distinct items that have both."""
         terms = []
         for first, second in combinations(range(modalities.shape[1]), 2):
-            both = items[self.present[items, first] & self.present[items, second]].unique()
+            both = items[self.present[items, first] & self.present[items, second]] if self.has_gaps else items
             if len(both) > 1:
                 rows = modalities.index_select(0, both)
                 terms.append(
@@ -105,7 +105,7 @@ class UGT(MultiModalRecommender):
             loss = loss + self.config["reg_weight"] * losses.squared_norm(*self.batch_rows(self.ids, batch))
         if self.config["lambda_c"]:
             # Contrasting stale rows oscillates, so the sliced mode takes the rows that it has just encoded.
-            items = self.content.fresh_items() if self.content.slices > 1 else batch.positives
+            items = self.content.fresh_items() if self.content.slices > 1 else batch.positives.unique()
             loss = loss + self.config["lambda_c"] * self.contrast(modalities, items)
         return loss
 
@@ -122,9 +122,12 @@ class UGT(MultiModalRecommender):
         size = chunk_size(encoder.activations, table.device)
         modalities = encode(trained.load(encoder, "content.encoder."), new, size)
         filled = modalities.where(encoder.present[1:, :, None], table[trained.sold].mean(0))
-        fused, width = (filled * weights["fusion_logits"].softmax(0)[:, None]).flatten(1), config["embedding_size"]
-        placed = functional.pad(fused, (trained.scorer.items.shape[1] - width, width - fused.shape[1]))
-        return trained.scorer.with_items(trained.of_usual_length(placed))
+        shares, width = weights["fusion_logits"].softmax(0)[:, None], config["embedding_size"]
+        margins = trained.scorer.items.shape[1] - width, width - table[0].numel()
+        vectors, probes = (
+            functional.pad((rows * shares).flatten(1), margins) for rows in (filled, table[trained.probes])
+        )
+        return trained.scorer.with_items(trained.gain(probes) * vectors)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         encoder = {name: weight for name, weight in self.content.named_parameters() if weight.requires_grad}

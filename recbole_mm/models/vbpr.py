@@ -38,6 +38,10 @@ class VBPR(MultiModalRecommender):
 
     @staticmethod
     def with_new_items(trained: Trained, new: NewItems) -> Scorer:
-        features = torch.cat(list(trained.new_features(new).values()), dim=1)
-        mapped = features @ trained.weights["project.layer.weight"].T + trained.weights["project.layer.bias"]
-        return trained.scorer.with_items(trained.of_usual_length(torch.cat([0 * mapped, mapped], dim=1)))
+        weight, bias = (trained.weights[f"project.layer.{name}"] for name in ("weight", "bias"))
+        mapped = torch.cat(list(trained.new_features(new).values()), dim=1) @ weight.T + bias
+        vectors, probes = (
+            nn.functional.pad(rows, (len(bias), 0))
+            for rows in (mapped, trained.scorer.items[trained.probes, len(bias) :])
+        )
+        return trained.scorer.with_items(trained.gain(probes) * vectors)

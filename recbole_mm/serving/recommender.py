@@ -21,7 +21,6 @@ from recbole_mm.serving.stored_run import Card, StoredRun
 if TYPE_CHECKING:
     from dataset_converters.web import Web
 
-_SCORES_A_BLOCK = 4_000_000
 _RIDGE = 1e-3
 
 
@@ -60,8 +59,7 @@ class Recommender:
         """Each of `users`, or everyone, with their list."""
         ids = self.user_ids if users is None else list(map(str, users))
         rows, barred = np.array([self._row(user) for user in ids], np.int64), self._barred(candidates, top)
-        size = max(_SCORES_A_BLOCK // len(self.item_ids), 16)
-        blocks = (rows[start : start + size] for start in range(0, len(rows), size))
+        blocks = (rows[block] for block in self.scorer.blocks(len(rows)))
         lists = (self._lists(self.scorer, block, self.seen[block], top, barred) for block in blocks)
         return zip(ids, (one for block in lists for one in block), strict=True)
 

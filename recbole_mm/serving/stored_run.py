@@ -87,8 +87,7 @@ class StoredRun:
     def trained(self) -> "Trained":
         from recbole_mm.models.trained import Trained
 
-        sold = torch.from_numpy(np.flatnonzero(self.train.getnnz(axis=0)))
-        return Trained(self.config, self._checkpoint["state_dict"], self.scorer, sold, lambda: self._features)
+        return Trained(self.config, self._checkpoint["state_dict"], self.scorer, self.train, lambda: self._features)
 
     @cached_property
     def _features(self) -> dict[str, Tensor]:

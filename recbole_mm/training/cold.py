@@ -16,8 +16,6 @@ from recbole_mm.encoders import frozen
 from recbole_mm.models.trained import Trained, with_new_items
 from recbole_mm.training.ranking import hit_table, user_metrics
 
-_BLOCK = 256
-
 
 @dataclass(frozen=True)
 class ColdTest:
@@ -43,7 +41,7 @@ def cold_tests(
         config,
         {name: value.cpu() if torch.is_tensor(value) else value for name, value in model.state_dict().items()},
         scorer,
-        torch.from_numpy(np.flatnonzero(pairs.getnnz(axis=0))),
+        pairs,
         lambda: frozen.all_features(train.required_content(), config),
     )
     scorer = with_new_items(type(model), trained, new)
@@ -61,7 +59,7 @@ def cold_tests(
     hidden = sum((part.pairs() for part in test.hidden_parts), sparse.csr_matrix(pairs.shape))
     tests = {}
     for name, barred in (("cold", torch.arange(n_warm)), ("mixed", torch.arange(1))):
-        blocks = np.split(rows, range(_BLOCK, len(rows), _BLOCK))
+        blocks = (rows[block] for block in scorer.blocks(len(rows)))
         top = torch.cat([scorer.best(block, hidden[block], k, barred)[0] for block in blocks])
         metrics = user_metrics(hit_table(relevant[rows], top), Evaluator(config))
         candidates = len(new.ids) + (name == "mixed") * (n_warm - 1 - hidden.getnnz(axis=1)[rows])

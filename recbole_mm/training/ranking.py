@@ -12,6 +12,8 @@ from recbole.evaluator.base_metric import TopkMetric
 from scipy import sparse
 from torch import Tensor
 
+from recbole_mm.blocks import processes
+from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.options import Options
 from recbole_mm.training.batches import contains
@@ -37,23 +39,28 @@ class Ranking:
         seen = sum((part.pairs() for part in dataset.hidden_parts), sparse.csr_matrix(relevant.shape))
         self.users = np.flatnonzero(relevant.getnnz(axis=1))
         self.relevant = relevant[self.users]
-        hidden = (seen > seen.multiply(relevant))[self.users]  # an item held out again stays a candidate
-        self.candidates = dataset.item_num - 1 - hidden.getnnz(axis=1)
-        size = max(config["eval_batch_size"] // dataset.item_num, _MIN_BLOCK)
-        self.blocks = [
-            Block(
-                dataset.join(Interaction({dataset.uid_field: torch.from_numpy(self.users[start : start + size])})),
-                _coordinates(hidden[start : start + size], config["device"]),
-                *_coordinates(self.relevant[start : start + size], config["device"]),
-            )
-            for start in range(0, len(self.users), size)
-        ]
+        self.hidden = (seen > seen.multiply(relevant))[self.users]  # an item held out again stays a candidate
+        self.candidates = dataset.item_num - 1 - self.hidden.getnnz(axis=1)
+        self.config, self.block_size = config, max(config["eval_batch_size"] // dataset.item_num, _MIN_BLOCK)
 
     def __len__(self) -> int:
-        return len(self.blocks)
+        return -(-len(self.users) // self.block_size)
 
     def __iter__(self) -> Iterator[Block]:
-        return iter(self.blocks)
+        dataset, device = self.dataset, self.config["device"]
+        for rows in (slice(start, start + self.block_size) for start in range(0, len(self.users), self.block_size)):
+            users = dataset.join(Interaction({dataset.uid_field: torch.from_numpy(self.users[rows])}))
+            yield Block(users, _coordinates(self.hidden[rows], device), *_coordinates(self.relevant[rows], device))
+
+    def lists(self, scorer: Scorer, k: int) -> Tensor:
+        """Each user's best items. The processes share the blocks."""
+        padding = torch.arange(1, device=scorer.items.device)
+        top_items = padding.new_zeros(len(self.users), k)
+        for rows in scorer.blocks(len(self.users), self.config["eval_batch_size"])[
+            processes.rank() :: processes.count()
+        ]:
+            top_items[rows] = scorer.best(self.users[rows], self.hidden[rows], k, padding)[0]
+        return processes.summed(top_items)
 
     def per_user(self, top_items: Tensor, evaluator: Evaluator) -> dict[str, Any]:
         """Each user's id, list and metrics. The means of the metrics are the reported figures."""

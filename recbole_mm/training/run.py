@@ -3,6 +3,7 @@
 import logging
 import platform
 import shutil
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
@@ -16,6 +17,7 @@ from recbole.utils import get_trainer, init_seed
 from dataset_converters.errors import InputError
 from dataset_converters.files import write_yaml
 from recbole_mm import __version__
+from recbole_mm.blocks import processes
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.defaults import SYNTHETIC, source_of
 from recbole_mm.plugin.registration import tensorboard_in
@@ -46,8 +48,15 @@ def train(
     **options: Any,
 ) -> Result:
     """Train `model` (UGT) on `dataset` (demo), choose the best epoch on validation, and test it."""
-    config = Settings(model, dataset, config_files, options)
-    folder = RunFolder.new(output_dir, config["model"], config["dataset"])
+    with processes.joined():
+        with processes.first_on_each_machine():
+            config = Settings(model, dataset, config_files, options)
+        if processes.rank():
+            return _follow(config)
+        return _start(RunFolder.new(output_dir, config["model"], config["dataset"]), config)
+
+
+def _start(folder: RunFolder, config: Settings) -> Result:
     made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
     try:
         return run_in(folder, config)
@@ -72,11 +81,23 @@ def resume(run: Path | str, *, config_files: Sequence[Path | str] = (), **option
     for name, value in config.resolved().items():
         if name not in _MAY_CHANGE and value != stored.get(name):
             raise InputError(f"{run} was started with {name}={stored.get(name)}. Leave it so, or start a new run.")
-    return run_in(folder, config)
+    with processes.joined():
+        return _follow(config, folder) if processes.rank() else run_in(folder, config)
+
+
+def _follow(config: Settings, resumed: RunFolder | None = None) -> Result:
+    """A process other than the first takes the same steps, quietly, in a scratch folder."""
+    config["state"], config["show_progress"] = "ERROR", False
+    with tempfile.TemporaryDirectory() as scratch:
+        for file in filter(Path.exists, (resumed.best, resumed.last, resumed.ids) if resumed else ()):
+            shutil.copy(file, scratch)
+        return run_in(RunFolder(Path(scratch)), config)
 
 
 def run_in(folder: RunFolder, config: Settings, data: SharedData | None = None, *, test: bool = True) -> Result:
     """Start or go on with the run in `folder`. Without `test`, it ends after validation and leaves no result.json."""
+    if processes.count() > 1 and not (is_multi_modal(config.model_class) and has_plain_negatives(config)):
+        raise InputError("Only our own models, with uniform negatives, train under torchrun. Use one process.")
     folder.path.mkdir(parents=True, exist_ok=True)
     with folder.logging(config["state"]):
         if not folder.settings.exists():

@@ -16,7 +16,7 @@ from recbole.trainer import Trainer
 from tqdm import tqdm
 
 from dataset_converters.errors import InputError
-from recbole_mm.blocks.top_k import top_k
+from recbole_mm.blocks import layers, processes
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.training import checkpoint, random_state
@@ -24,6 +24,7 @@ from recbole_mm.training.batches import Batches, has_plain_negatives
 from recbole_mm.training.ranking import Ranking, hit_table
 
 Metrics = dict[str, float]
+_MIN_MAP_UPDATES = 6  # in an epoch
 _PROGRESS = (
     "start_epoch",
     "cur_step",
@@ -47,7 +48,9 @@ class MultiModalTrainer(Trainer):
 
     def __init__(self, config: Any, model: Any) -> None:
         if not config["single_spec"]:
-            raise InputError("recbole-mm trains in one process. Leave out nproc and world_size.")
+            raise InputError(
+                "Leave out nproc and world_size, and start several processes with `torchrun -m recbole_mm train`."
+            )
         self.fast = is_multi_modal(type(model))
         super().__init__(config, model)
         self.logger = logging.getLogger(__name__)
@@ -149,21 +152,30 @@ class MultiModalTrainer(Trainer):
         if not self.fast:
             return super()._train_epoch(train_data, epoch_idx, loss_func, show_progress)
         self.model.train()
+        processes.agree_on_randomness()
         self.model.start_epoch()
         decay = self.config["learning_rate_decay"] ** (epoch_idx / 50)
         for group in self.optimizer.param_groups:
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * decay
-        total = torch.zeros((), device=self.device)
-        for batch in tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress):
-            self.optimizer.zero_grad()
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.enable_amp):
-                loss = (loss_func or self.model.calculate_loss)(batch.to(self.device))
-            loss.backward()
-            if self.clip_grad_norm:
-                torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
-            self.optimizer.step()
-            self.model.after_step()
-            total += loss.detach()
+        total, steps = torch.zeros((), device=self.device), len(train_data)
+        interval = min(self.config["wide_map_interval"], math.ceil(steps / _MIN_MAP_UPDATES))
+        batches = tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress)
+        with layers.held_maps(self.model if interval > 1 else None) as maps:
+            for step, batch in enumerate(batches, 1):
+                self.optimizer.zero_grad()
+                rows, weight = processes.share_of(len(batch))
+                with torch.autocast(self.device.type, torch.bfloat16, enabled=self.enable_amp):
+                    loss = weight * (loss_func or self.model.calculate_loss)(batch[rows].to(self.device))
+                loss.backward()
+                for feature_map in maps if step % interval == 0 or step == steps else ():
+                    feature_map.pass_gradient()
+                processes.add_gradients(self.model.parameters())
+                if self.clip_grad_norm:
+                    torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
+                self.optimizer.step()
+                self.model.after_step()
+                total += loss.detach()
+        total = processes.summed(total)
         if not math.isfinite(total):
             raise InputError(f"The loss became {total.item()} in epoch {epoch_idx + 1}. Lower the learning rate.")
         return total.item()
@@ -198,11 +210,11 @@ class MultiModalTrainer(Trainer):
         self.item_tensor = ranking.dataset.get_item_feature().to(self.device)
         collector = self.eval_collector
         needs_all_scores = collector.register.need("rec.meanrank") or collector.register.need("rec.score")
-        lists = []
-        for block in ranking:
+        lists = [ranking.lists(self.model.as_scorer(), k)] if self.fast else []
+        for block in ranking if needs_all_scores or not self.fast else ():
             users, scores, *relevant = self._full_sort_batch_eval(block)
-            # Stock models such as Pop give many ties, which must fall as they do in RecBole.
-            lists.append(top_k(scores, k) if self.fast else scores.topk(k).indices)
+            if not self.fast:
+                lists.append(scores.topk(k).indices)  # models such as Pop give ties, which must fall as in RecBole
             if needs_all_scores:
                 collector.eval_batch_collect(scores, users, *relevant)
         self.top_items = torch.cat(lists).cpu()

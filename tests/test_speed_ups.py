@@ -1,0 +1,107 @@
+"""Each fast form against the plain one, and two processes against one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+from recbole_mm.blocks import approximate, layers, losses, neighbours
+from recbole_mm.blocks.top_k import products, top_k
+
+
+def with_gradients(function, *inputs):
+    inputs = [tensor.clone().requires_grad_() for tensor in inputs]
+    result = function(*inputs)
+    return result, torch.autograd.grad(result.sin().sum(), inputs)
+
+
+def test_unit_equals_normalize():
+    rows = torch.randn(5, 3)
+    assert_close(with_gradients(losses.unit, rows), with_gradients(functional.normalize, rows))
+
+
+@pytest.mark.parametrize("cosine", [True, False])
+def test_a_contrast_on_distinct_rows_equals_that_on_all(cosine):
+    ids, tables = (torch.randint(6, (30,)), torch.randint(9, (30,))), torch.randn(2, 9, 4)
+
+    def fast(left, right):
+        return losses.info_nce(left[ids[0]], right[ids[1]], 0.3, cosine=cosine, ids=ids)
+
+    def plain(*sides):
+        left, right = (functional.normalize(side) if cosine else side for side in sides)
+        return functional.cross_entropy(left[ids[0]] @ right[ids[1]].T / 0.3, torch.arange(30))
+
+    assert_close(with_gradients(fast, *tables), with_gradients(plain, *tables), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("n_items", [50, 999, 9001])
+def test_top_k_of_scores_laid_out_by_columns(n_items):
+    users, items = torch.randn(7, 4).double(), torch.randn(n_items, 4).double()
+    assert (top_k(products(users, items), 5) == (users @ items.T).topk(5).indices).all()
+
+
+def test_a_held_map_gives_exact_rows_and_the_sum_of_its_steps_gradients():
+    maps, steps = layers.FeatureMaps([torch.randn(9, layers.WIDE)], 3), [torch.tensor([1, 1, 4]), None]
+    weight = maps[0].layer.weight
+    expected = torch.autograd.grad(sum(maps(items)[0].square().sum() for items in steps), weight)[0]
+    with layers.held_maps(maps) as [held]:
+        for items in steps:
+            maps(items)[0].square().sum().backward()
+        assert weight.grad is None
+        held.pass_gradient()
+    assert_close(weight.grad, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_trainer_updates_wide_maps_less_often(train, monkeypatch):
+    monkeypatch.setattr(layers, "WIDE", 1)
+    result = train("VBPR", train_batch_size=16, wide_map_interval=4, epochs=1)
+    counts = {int(state["step"]) for state in torch.load(result.folder / "last.pt")["optimizer"]["state"].values()}
+    assert len(counts) == 2
+    assert min(counts) == -(-max(counts) // 4)
+
+
+def test_approximate_neighbours_are_nearly_the_exact_ones():
+    torch.manual_seed(0)
+    vectors = (torch.randn(60, 33)[torch.arange(3000) % 60] + torch.randn(3000, 33)) * (1 + torch.rand(3000, 1))
+    found, exact = approximate.by_cosine(vectors, 10), neighbours.by_cosine(vectors, 10)
+    assert (found.columns[:, :, None] == exact.columns[:, None]).any(2).float().mean() > 0.95
+    assert_close(found.scores[:, 0], exact.scores[:, 0])
+
+
+# With plain gradient descent, the weights after a few steps tell whether the gradients agree.
+@pytest.mark.parametrize("model", ["UGT", "VBPR"])
+def test_two_processes_reach_the_weights_and_metrics_of_one(train, small_shop, model):
+    options = {"learner": "sgd", "learning_rate": 1.0, "epochs": 1, "train_batch_size": 101, "cache_dir": "cache"}
+    options |= {"encoder_learning_rate": 1.0, "encoder_pace": 1.0} if model == "UGT" else {"reg_weight": 0}
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = f"torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port}".split()
+    words = [f"--{name}={value}" for name, value in (options | {"model": model, "dataset": small_shop}).items()]
+    done = subprocess.run(
+        [sys.executable, "-m", *launcher, "-m", "recbole_mm", "train", *words, "--use_gpu=false"],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
+        timeout=200,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    [folder] = Path("runs").iterdir()
+    assert done.stdout.count(str(folder)) == (folder / "log.txt").read_text().count("epoch   1") == 1
+
+    one, start = (train(model, **options | more) for more in ({}, {"epochs": 0}))
+    weights = [torch.load(path / "best.pt")["state_dict"] for path in (folder, one.folder, start.folder)]
+    trained = [name for name, value in weights[1].items() if torch.is_tensor(value) and name != "content.owed"]
+    assert sum(not weights[1][name].equal(weights[2][name]) for name in trained) > 2
+    for name in trained:
+        assert_close(weights[0][name], weights[1][name], atol=2e-4, rtol=1e-3)
+    assert json.loads((folder / "result.json").read_text())["test"] == pytest.approx(one.test, abs=0.005)
+    lists = [np.load(path / "per_user.npz")["top_items"] for path in (folder, one.folder)]
+    assert np.equal(*lists).mean() > 0.98
