@@ -13,9 +13,10 @@ _MEASURED = """
 import sys
 from benchmarks.measure import peak_megabytes
 from recbole_mm.cli import main
-status = main(sys.argv[1:])
-print(peak_megabytes())
-sys.exit(status)
+try:
+    sys.exit(main(sys.argv[1:]))
+finally:
+    print(peak_megabytes())
 """
 ROOT = Path(__file__).parent.parent
 

@@ -1,5 +1,7 @@
 """What every registered model must do. Registering a model enrols it."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,7 +21,7 @@ from recbole_mm.registry import PROPERTIES, model_names
 from recbole_mm.settings import Settings
 
 N_USERS, N_ITEMS, N_GROUPS = 160, 120, 8
-QUICK = {"train_batch_size": 256, "learning_rate": 0.01, "topk": [10]}
+QUICK = {"train_batch_size": 256, "learning_rate": 0.01, "topk": [10], "eval_step": 1}
 
 
 @pytest.fixture(params=model_names())
@@ -77,10 +79,29 @@ def all_scores(model):
     return model.eval().full_sort_predict(users).view(-1, model.n_items)
 
 
-def test_it_recovers_a_planted_pattern(train, planted, model):
+def test_it_recovers_a_planted_pattern_and_serves_it(train, planted, model):
     # Chance is 0.09, and knowing the groups gives 1.
     result = train(model, planted[0], modalities=["image", "text"], epochs=20, **QUICK)
     assert result.test["recall@10"] > 0.7
+    check_that_it_serves(result.folder)
+
+
+def check_that_it_serves(run):
+    recommender, tested = recbole_mm.Recommender(run, as_tested=True), np.load(run / "per_user.npz")
+    lists = [[int(item) for item, _ in items] for _, items in recommender.recommend_many(tested["user_id"])]
+    assert lists == np.array(recommender.item_ids, dtype=int)[tested["top_items"]].tolist()
+    # Items 0, 8, 16 ... are one group.
+    assert sum(int(item) % N_GROUPS == 0 for item, _ in recommender.for_history(["0", "8", "16"])) >= 5
+    Path("new.csv").write_text("item\nnew\n")
+    files = {name: Path(recommender.run.config["data_path"], "vectors", f"{name}.npy") for name in ("image", "text")}
+    for name, path in files.items():
+        Vectors(["new"], np.load(path)[::N_GROUPS].mean(0, keepdims=True)).save(Path(f"{name}.npy"))
+    recommender.add_items("new.csv", features={name: f"{name}.npy" for name in files})
+    scores = np.array([recommender.recommend(f"u{user}", candidates=["new"])[0].score for user in range(N_USERS)])
+    others = np.array(
+        [np.mean([score for _, score in recommender.recommend(f"u{user}", 999)]) for user in range(N_USERS)]
+    )
+    assert 0 in (scores - others).reshape(-1, N_GROUPS).mean(0).argsort()[-2:]
 
 
 def test_its_scores_follow_the_features_and_the_seed_alone(train, planted, model):
@@ -144,6 +165,10 @@ def test_its_search_space_and_per_dataset_values_are_its_own_options(model):
         ("PMGT", {"pretrain_epochs": 0}),
         ("MMGCF", {"weighting": "learned", "join": "mean"}),
         ("MMGCF", {"weighting": "normalised", "join": "concatenate"}),
+        ("TTHM", {"negatives": "in_batch"}),
+        ("TTHM", {"stack_sizes": []}),
+        ("UGTPlus", {"blend": False}),
+        ("LGMRec", {"contrast_sample_size": 50}),
         ("ItemKNNCBF", {"unit_modalities": False}),
     ],
 )

@@ -6,6 +6,7 @@ import torch
 from recbole.data.interaction import Interaction
 from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import InputType
+from scipy import sparse
 from torch import Tensor, nn
 
 from dataset_converters.errors import InputError
@@ -69,6 +70,9 @@ class MultiModalRecommender(GeneralRecommender):
 
     def after_step(self) -> None:
         """Called by our trainer after each step of the optimiser."""
+
+    def before_validation(self, held_out: sparse.csr_matrix) -> None:
+        """Called by our trainer, in evaluation mode, with the validation pairs. It never gives the test's."""
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The optimiser's groups; override to give some parameters their own `lr`."""

@@ -126,6 +126,11 @@ class MultiModalTrainer(Trainer):
         self.tensorboard.flush()
         return self.best_valid_score, self.best_valid_result
 
+    def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> Any:
+        if self.fast:
+            self.model.eval().before_validation(valid_data._dataset.pairs())
+        return super()._valid_epoch(valid_data, show_progress)
+
     def _validate(self, valid_data: Any) -> bool:
         score, result = self._valid_epoch(valid_data)
         self.history[-1] |= result

@@ -1,0 +1,34 @@
+"""Item vectors that need no training: whitened content, and the leading factors of the interactions."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor
+from torch.nn import functional
+
+from recbole_mm.blocks import graphs
+
+_SAMPLE = 20_000
+
+
+def _leading(matrix: np.ndarray | sparse.csr_matrix, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Singular values, and the right singular vectors as rows."""
+    return randomized_svd(matrix, min(size, *matrix.shape), n_iter=3, random_state=0)[1:]
+
+
+def whitened(features: Tensor, size: int, power: float) -> Tensor:
+    """Unit rows of the leading principal components, each divided by its spread to `power`."""
+    centre = features.mean(0)
+    sample = (features[:: -(-len(features) // _SAMPLE)] - centre).numpy()
+    spreads, axes = _leading(sample, size)
+    # The floor keeps rounding noise from being blown up where the features have few dimensions.
+    scaled = torch.from_numpy(axes.T / np.maximum(spreads, 1e-3 * spreads[0] + 1e-12) ** power)
+    return functional.normalize(torch.cat([(block - centre) @ scaled for block in features.split(4096)]))
+
+
+def interaction_factors(pairs: sparse.csr_matrix, size: int) -> tuple[Tensor, Tensor]:
+    """Items' vectors as parts of a history and as candidates. Their products are smoothed co-purchase counts."""
+    strengths, axes = _leading(graphs.normalised_pairs(pairs), size)
+    factors, sales = axes.T * strengths, pairs.getnnz(axis=0)[:, None]
+    return torch.from_numpy(factors / (sales + 1) ** 0.25).float(), torch.from_numpy(factors * sales**0.25).float()
