@@ -15,7 +15,7 @@ from dataset_converters.folder import Shop, check_replaceable, write_folder
 from dataset_converters.interactions import in_seconds, interactions_of, k_core
 from dataset_converters.layout import Layout
 from dataset_converters.photos import fetch_photos
-from dataset_converters.tables import from_rows, plain_name, read_headless, read_table
+from dataset_converters.tables import from_rows, plain_name, read_table, read_without_header
 from dataset_converters.web import Web
 
 TERMS = "The publisher states no licence, intends the data for research, and asks to be cited."
@@ -116,7 +116,7 @@ def _read_reviews(path: Path, edition: int) -> pd.DataFrame:
         table = read_table(path, [*columns.USER, *columns.ITEM])
     else:
         # The ratings of 2018 have the item first.
-        table = read_headless(path, [*_HEADER[1::-1], *_HEADER[2:]] if edition == 2018 else _HEADER, ",")
+        table = read_without_header(path, [*_HEADER[1::-1], *_HEADER[2:]] if edition == 2018 else _HEADER)
     return in_seconds(interactions_of(table, Layout()))
 
 

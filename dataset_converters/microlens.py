@@ -10,7 +10,7 @@ from dataset_converters.folder import Shop, check_replaceable, write_folder
 from dataset_converters.interactions import in_seconds, k_core
 from dataset_converters.layout import Layout
 from dataset_converters.table import read_interactions
-from dataset_converters.tables import read_headless
+from dataset_converters.tables import read_unquoted
 from dataset_converters.web import Web
 
 BASE = "https://recsys.westlake.edu.cn"
@@ -42,7 +42,7 @@ def convert_microlens(
     if size == "50k":
         table, key = listings.read_listing(titles, "item", Layout())
     else:
-        table, key = read_headless(titles, ["item", "title"], ","), "item"
+        table, key = read_unquoted(titles, ["item", "title"], ","), "item"
     listings.check_ids(table, key, "item", interactions["item_id"])
     listed = table.cells[table.cells[key].isin(interactions["item_id"])].drop_duplicates(key).set_index(key)
     shop.texts, shop.items = listed[[table.column("title")]].set_axis(["title"], axis=1), listed[[]]

@@ -1,13 +1,12 @@
 """Converts a folder in MMRec's or LATTICE's layout, keeping its published split."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from dataset_converters import media
-from dataset_converters.errors import InputError, first_line
+from dataset_converters import media, rows
+from dataset_converters.errors import InputError
 from dataset_converters.folder import Shop, write_folder
 from dataset_converters.layout import Layout
 from dataset_converters.table import add_content, read_interactions
@@ -57,19 +56,17 @@ def _read_split(source: Path) -> tuple[Shop, Path]:
             f"{source} holds {len(found)} .inter or train.json files. Name the dataset's folder, or its .inter file."
         )
     splits = found[0].parent.resolve()
-    rows = [(*pair, part) for part, name in _JSON_PARTS.items() for pair in _json_pairs(splits / name)]
-    shop = Shop("LATTICE's JSON splits", pd.DataFrame(rows, columns=["user_id", "item_id", "split"]), terms=TERMS)
+    triples = [(*pair, part) for part, name in _JSON_PARTS.items() for pair in _json_pairs(splits / name)]
+    shop = Shop("LATTICE's JSON splits", pd.DataFrame(triples, columns=["user_id", "item_id", "split"]), terms=TERMS)
     return shop, splits.parent if splits.name.endswith("-core") else splits
 
 
 def _json_pairs(path: Path) -> list[tuple[str, str]]:
-    try:
-        lists = json.loads(path.read_bytes())
-        pairs = [(str(int(user)), str(int.__index__(item))) for user, items in lists.items() for item in items]
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(
-            f"{path} must map each user's number to a list of item numbers ({first_line(error)})."
-        ) from None
+    pairs = []
+    for user, items in rows.json_object(path, 1, path.read_text(encoding="utf-8-sig", errors="replace")).items():
+        if not isinstance(items, list) or not all(rows.as_text(item).isdecimal() for item in items):
+            raise InputError(f"{path} must map each user to a list of item numbers; user {user} has {str(items)[:60]}.")
+        pairs += [(user, rows.as_text(item)) for item in items]
     if not pairs:
         raise InputError(f"{path} holds no interaction. All three parts of the split need some.")
     return pairs

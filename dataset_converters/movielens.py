@@ -12,7 +12,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.folder import Shop, check_replaceable, write_folder
 from dataset_converters.interactions import interactions_of, k_core
 from dataset_converters.layout import Layout
-from dataset_converters.tables import Table, read_headless, read_table
+from dataset_converters.tables import Table, read_table, read_unquoted
 from dataset_converters.web import Web
 
 BASE = "https://files.grouplens.org/datasets/movielens"
@@ -47,6 +47,8 @@ def convert_movielens(
         ratings, movies, users = _read(source if source.is_dir() else streams.unpack(source, Path(scratch)), source)
     shop = Shop(f"MovieLens {source.stem} (GroupLens)", k_core(interactions_of(ratings, Layout()), core), terms=TERMS)
     movies = movies[movies.index.isin(shop.interactions["item_id"]) & ~movies.index.duplicated()]
+    if movies.empty:
+        raise InputError(f"The list of movies in {source} has none of the rated ones. Get the files again.")
     genres = movies["genres"].replace(["(no genres listed)", "unknown"], "")
     shop.texts = pd.DataFrame(
         {"title": movies["title"].map(html.unescape), "keywords": genres.str.replace("|", ", ", regex=False)}
@@ -69,22 +71,22 @@ def _read(folder: Path, source: Path) -> tuple[Table, pd.DataFrame, Table | None
     """The ratings, each movie's title and genres by id, and the users' profiles."""
 
     def profiles(name: str, header: str, separator: str) -> Table | None:
-        return read_headless(folder / name, header.split(), separator) if (folder / name).is_file() else None
+        return read_unquoted(folder / name, header.split(), separator) if (folder / name).is_file() else None
 
     if (folder / "u.data").is_file():
         genres = _GENRES_100K.split(",")
         header = ["item_id", "title", "release", "video", "address", *genres]
-        movies = read_headless(folder / "u.item", header, "|", "latin-1").cells.set_index("item_id")
+        movies = read_unquoted(folder / "u.item", header, "|", "latin-1").cells.set_index("item_id")
         movies["genres"] = ["|".join(flags.index[flags == "1"]) for _, flags in movies[genres].iterrows()]
-        ratings = read_headless(folder / "u.data", _RATINGS, "\t")
+        ratings = read_unquoted(folder / "u.data", _RATINGS, "\t")
         return ratings, movies, profiles("u.user", "user_id age gender occupation zip", "|")
     if (folder / "ratings.dat").is_file():
         users = profiles("users.dat", "user_id gender age occupation zip", "::")
         # 10M, which has no profiles, is in UTF-8.
-        table = read_headless(
+        table = read_unquoted(
             folder / "movies.dat", ["item_id", "title", "genres"], "::", "latin-1" if users else "utf-8"
         )
-        return read_headless(folder / "ratings.dat", _RATINGS, "::"), table.cells.set_index("item_id"), users
+        return read_unquoted(folder / "ratings.dat", _RATINGS, "::"), table.cells.set_index("item_id"), users
     if (folder / "ratings.csv").is_file():
         table, key = listings.read_listing(folder / "movies.csv", "item", Layout())
         movies = table.cells.set_index(key).rename(columns={table.column(name): name for name in ("title", "genres")})

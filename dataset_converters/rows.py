@@ -83,7 +83,7 @@ def json_object(path: Path, number: int, line: str) -> dict[str, Any]:
         if isinstance(record, dict):
             return record
         cause = "it holds another kind of value"
-    raise InputError(f"{path}, line {number}: not a JSON object ({cause}). JSON Lines has one whole object a line.")
+    raise InputError(f"{path}, line {number}: not a JSON object ({cause}). Write one whole object a line.")
 
 
 def json_lines(path: Path, encoding: str) -> Rows:

@@ -67,6 +67,21 @@ def read_table(
         return _from_workbook(path, header_names)
     if suffix in (".xls", ".ods", ".numbers"):
         raise InputError(f"{path} is a kind of spreadsheet that is not read. Save it as xlsx or CSV.")
+    top = _top_lines(path, separators, encoding)
+    named = [row for row in top if _fit(row[1], header_names)[0]] or top[: len(separators)]
+    (header_line, separator), _ = max(named, key=lambda row: _fit(row[1], header_names))
+    return from_rows(path, rows.delimited(path, separator, encoding, header_line))
+
+
+def read_without_header(path: Path, header: Sequence[str]) -> Table:
+    """Delimited text, from the first line that has three cells."""
+    top = _top_lines(path, SEPARATORS, "utf-8-sig")
+    (first_line, separator), _ = max(top, key=lambda row: min(sum(map(bool, row[1])), 3))
+    return from_rows(path, rows.delimited(path, separator, "utf-8-sig", first_line), list(header))
+
+
+def _top_lines(path: Path, separators: str, encoding: str) -> list[tuple[tuple[int, str], list[str]]]:
+    """The first lines that hold something, as each separator would part them."""
     top = [
         ((number, separator), next(csv.reader([line[:100_000]], delimiter=separator)))
         for number, line in enumerate(islice(streams.lines(path, encoding), HEADER_SEARCH_LINES), 1)
@@ -75,9 +90,7 @@ def read_table(
     ]
     if not top:
         raise InputError(f"{path} is empty. It needs a header and at least one row.")
-    named = [row for row in top if _fit(row[1], header_names)[0]] or top[: len(separators)]
-    (header_line, separator), _ = max(named, key=lambda row: _fit(row[1], header_names))
-    return from_rows(path, rows.delimited(path, separator, encoding, header_line))
+    return top
 
 
 def _fit(cells: Sequence[str], names: Sequence[str]) -> tuple[int, int]:
@@ -106,6 +119,8 @@ def from_rows(path: Path, source: rows.Rows, header: Sequence[str] | None = None
     """The first row is the header, unless one is given."""
     header_line, header = (0, header) if header else next(source)
     width = len(header)
+    if not width:
+        raise InputError(f"{path} is empty. It needs at least one row.")
     if width > MAX_COLUMNS:
         raise InputError(f"{path} has over {MAX_COLUMNS:,} columns. Leave some out.")
     lines, flat = array("q"), list[str]()
@@ -129,7 +144,7 @@ def from_rows(path: Path, source: rows.Rows, header: Sequence[str] | None = None
     return Table(path, cells)
 
 
-def read_headless(path: Path, header: Sequence[str], separator: str, encoding: str = "utf-8-sig") -> Table:
+def read_unquoted(path: Path, header: Sequence[str], separator: str, encoding: str = "utf-8-sig") -> Table:
     """A publisher's table with no header and no quoting. The last column keeps any further separators."""
     split = (line.split(separator, len(header) - 1) for line in streams.lines(path, encoding))
     return from_rows(path, enumerate((list(map(rows.as_text, cells)) for cells in split), 1), list(header))

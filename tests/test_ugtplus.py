@@ -31,7 +31,12 @@ def test_the_blend_finds_the_weights_that_drew_the_held_out_items():
     users, items = blend.joined(parts, truth)
     drawn = 1 + (users @ items[1:].T).softmax(1).multinomial(1).squeeze(1)
     held_out = sparse.csr_matrix((np.ones(4000), (np.arange(4000), drawn)), (4000, 100))
-    assert_close(blend.fitted(parts, torch.tensor([0.5, 1.0, 1.0]), sparse.csr_matrix((4000, 100)), held_out), truth, atol=0.05, rtol=0)
+    assert_close(
+        blend.fitted(parts, torch.tensor([0.5, 1.0, 1.0]), sparse.csr_matrix((4000, 100)), held_out),
+        truth,
+        atol=0.05,
+        rtol=0,
+    )
 
 
 def test_the_blend_sees_validation_pairs_only(train, monkeypatch):
