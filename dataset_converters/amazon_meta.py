@@ -16,7 +16,7 @@ from dataset_converters.vectors import Vectors
 
 MAX_LITERAL_COMMAS = 100_000  # Python's parser takes some 500 bytes for each value
 CNN_RECORD = np.dtype([("asin", "S10"), ("values", "<f4", 4096)])
-_ASIN = re.compile(r"""["'](?:parent_)?asin["']: ?["'](\w+)["']""")
+_ASIN = re.compile(r"""asin["']: ?["'](\w+)["']""")
 # Most of a 2014 line is its lists of related products, which are slow to parse and not needed.
 _RELATED = re.compile(r"'related': \{[\w' :,\[\]]*\}")
 _TAG = re.compile(r"</?[a-zA-Z][^<>]{0,500}>")
@@ -35,6 +35,11 @@ class Product(NamedTuple):
 
 def read_products(path: Path, wanted: Collection[str]) -> dict[str, Product]:
     """The first line of each wanted product. Only those lines are parsed."""
+    with warnings.catch_warnings(action="ignore"):  # Python's parser warns of odd backslashes
+        return _read_products(path, wanted)
+
+
+def _read_products(path: Path, wanted: Collection[str]) -> dict[str, Product]:
     products: dict[str, Product] = {}
     for number, line in enumerate(streams.lines(path), 1):
         named = _ASIN.findall(line)
@@ -56,8 +61,7 @@ def _literal(path: Path, number: int, line: str) -> dict[str, Any]:
     if line.count(",") > MAX_LITERAL_COMMAS:
         raise InputError(f"{path}, line {number}: over {MAX_LITERAL_COMMAS:,} commas. Shorten it.")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            record = ast.literal_eval(_RELATED.sub("'related': 0", line.strip()))
+        record = ast.literal_eval(_RELATED.sub("'related': 0", line.strip()))
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         record = None
     if not isinstance(record, dict):
@@ -67,8 +71,8 @@ def _literal(path: Path, number: int, line: str) -> dict[str, Any]:
 
 def _plain(value: Any) -> str:
     """Text, or lists of it, without HTML."""
-    text = " ".join(_strings(value))
-    return " ".join(html.unescape(_TAG.sub(" ", text)).split())
+    text = value if isinstance(value, str) else " ".join(_strings(value))
+    return " ".join(html.unescape(_TAG.sub(" ", text) if "<" in text else text).split())
 
 
 def _strings(value: Any) -> list[str]:
@@ -93,12 +97,14 @@ def _product(record: dict[str, Any]) -> Product:
 
 
 def _photo(record: dict[str, Any]) -> str:
+    if isinstance(record.get("imUrl"), str):
+        return record["imUrl"]
     pictures = record.get("images") or []
     if isinstance(pictures, dict):  # as the Hugging Face copy has them
         pictures = [pictures]
     large = _strings([picture.get("large") for picture in pictures if isinstance(picture, dict)])
     small = _strings(record.get("imageURL") or record.get("image"))
-    found = [*_strings(record.get("imUrl")), *_strings(record.get("imageURLHighRes")), *large]
+    found = [*_strings(record.get("imageURLHighRes")), *large]
     return found[0] if found else _THUMBNAIL.sub("", small[0]) if small else ""
 
 

@@ -103,10 +103,11 @@ def numbers(table: Table, column: str) -> pd.Series:
 def times(table: Table, column: str, date_format: str | None) -> pd.Series:
     """Numbers as they are, and dates as seconds since 1970."""
     cells = table.cells[column]
-    filled = cells[~_blank(cells)]
-    if date_format is None and (filled.empty or as_numbers(filled.head(1)).notna().all()):
+    first = next((cell for cell in cells if cell.lower() not in NO_VALUE), "0")
+    if date_format is None and as_numbers(pd.Series([first])).notna().all():
         return numbers(table, column)
-    spellings = [date_format] if date_format else _spellings_of(filled.iloc[0])
+    filled = cells[~_blank(cells)]
+    spellings = [date_format] if date_format else _spellings_of(first)
     readings = [pd.to_datetime(filled, format=spelling, utc=True, errors="coerce") for spelling in spellings]
     readings = readings or [pd.to_datetime(filled.map(_iso_date), utc=True, errors="coerce")]
     dates = max(readings, key=pd.Series.count)

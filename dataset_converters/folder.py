@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dataset_converters.columns import PARTS
@@ -131,23 +132,28 @@ def check_replaceable(out: Path) -> None:
 def _without_repeats(interactions: pd.DataFrame) -> pd.DataFrame:
     """Keep the earliest row of each pair, so that no pair is both trained on and tested."""
     keys = [column for column in ("split", "timestamp") if column in interactions]
-    ordered = interactions.sort_values(
+    interactions = interactions.reset_index(drop=True)
+    repeated = interactions.duplicated(["user_id", "item_id"], keep=False)
+    ordered = interactions[repeated].sort_values(
         keys, kind="stable", key=lambda column: column.map(PARTS.index) if column.name == "split" else column
     )
-    return ordered.drop_duplicates(["user_id", "item_id"]).sort_index()
+    return interactions.drop(ordered.index[ordered.duplicated(["user_id", "item_id"])])
 
 
 def _write_atomic(table: pd.DataFrame, path: Path) -> None:
     header = []
     for name, values in table.items():
         kind = "float" if values.dtype.kind == "f" else "token"
-        if kind == "token" and isinstance(next(iter(values.dropna()), ""), tuple):
+        if kind == "float":
+            # Each distinct number is spelt once, which is several times faster than pandas' float_format.
+            codes, numbers = pd.factorize(values)
+            spellings = np.array([*(f"{number:.15g}" for number in numbers.tolist()), ""], dtype=object)
+            table = table.assign(**{str(name): spellings[codes]})
+        elif isinstance(next(iter(values.dropna()), ""), tuple):
             kind = "token_seq"
             table = table.assign(**{str(name): values.map(_token_sequence, na_action="ignore")})
         header.append(f"{name}:{kind}")
-    table.to_csv(
-        path, sep="\t", header=header, index=False, float_format="%.15g", errors="replace", lineterminator="\n"
-    )
+    table.to_csv(path, sep="\t", header=header, index=False, errors="replace", lineterminator="\n")
 
 
 def _token_sequence(values: tuple[str, ...]) -> str:
