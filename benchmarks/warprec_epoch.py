@@ -58,7 +58,8 @@ def main(name: str, folder: Path) -> None:
     )
     model.log = lambda *args, **kwargs: None  # it would need Lightning's trainer
     optimizer = torch.optim.Adam(model.parameters())
-    batches, times = model.train().get_dataloader(data.train_set, data.train_session), [time.perf_counter()]
+    model.train()
+    batches, times = model.get_dataloader(data.train_set, data.train_session), [time.perf_counter()]
     for step, batch in enumerate(batches):
         optimizer.zero_grad()
         model.training_step(batch, step).backward()

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from torch.nn import functional
 from torch.testing import assert_close
 
-from recbole_mm.blocks import approximate, layers, losses, neighbours
+from recbole_mm.blocks import approximate, graphs, layers, losses, neighbours
+from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.blocks.top_k import products, top_k
 
 
@@ -46,6 +48,28 @@ def test_a_contrast_on_distinct_rows_equals_that_on_all(cosine):
 def test_top_k_of_scores_laid_out_by_columns(n_items):
     users, items = torch.randn(7, 4).double(), torch.randn(n_items, 4).double()
     assert (top_k(products(users, items), 5) == (users @ items.T).topk(5).indices).all()
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2, 3])
+def test_the_two_sides_add_up_to_the_whole_propagation(depth):
+    pairs, nodes = sparse.random(5, 8, 0.5, "csr", random_state=0), torch.randn(13, 3)
+    block = SparseMatrix(graphs.normalised_pairs(pairs))
+
+    def by_sides(start):
+        users = graphs.propagate_one_side(block, depth, start[:5], from_users=True)
+        return users + graphs.propagate_one_side(block, depth, start[5:])
+
+    whole = with_gradients(lambda start: graphs.propagate(graphs.adjacency(pairs), start, depth), nodes)
+    assert_close(with_gradients(by_sides, nodes), whole)
+
+
+def test_chosen_rows_equal_those_of_the_whole_product():
+    matrix, rows, dense = (
+        SparseMatrix(sparse.random(5, 8, 0.5, random_state=0)),
+        torch.tensor([4, 0, 4]),
+        torch.randn(8, 3),
+    )
+    assert_close(with_gradients(matrix.chosen_rows(rows), dense), with_gradients(lambda x: (matrix @ x)[rows], dense))
 
 
 def test_a_held_map_gives_exact_rows_and_the_sum_of_its_steps_gradients():

@@ -74,3 +74,17 @@ def propagate(
     for _ in range(layers):
         result = (graph @ result).add_(start if added is None else added)
     return result.mul_(1 / (layers + 1)) if layers and combine == "mean" else result
+
+
+def propagate_one_side(pairs: SparseMatrix, layers: int, start: Tensor, *, from_users: bool = False) -> Tensor:
+    """`propagate` of the items' or the users' rows alone, with zeros on the other side, at half the cost.
+
+    `pairs` is the users x items block of the graph.
+    """
+    steps = (pairs.transposed_times, pairs) if from_users else (pairs, pairs.transposed_times)
+    latest = start / (layers + 1)
+    sides = [latest, latest.new_zeros(pairs.rows.shape[from_users], start.shape[1])]
+    for layer in range(layers):
+        latest = steps[layer % 2](latest)
+        sides[1 - layer % 2] = sides[1 - layer % 2] + latest if layer else latest
+    return torch.cat(sides if from_users else sides[::-1])

@@ -1,6 +1,6 @@
 """Tables and affine maps with the papers' initialisers, and maps of item features."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -39,7 +39,8 @@ class FeatureMap(nn.Module):
     def __init__(self, features: Tensor, layer: nn.Module, *, trainable: bool = False) -> None:
         super().__init__()
         self.layer, self.holds = layer, False
-        self.is_wide = features.shape[1] >= WIDE and not trainable and isinstance(layer, nn.Linear)
+        self.can_hold = not trainable and isinstance(layer, nn.Linear)
+        self.then: Callable[[Tensor], Tensor] = Tensor.contiguous  # a fixed step after mapping all items, held with it
         self._held: tuple[Tensor, Tensor] | None = None
         if trainable:
             self.features = nn.Parameter(features.clone())
@@ -50,11 +51,11 @@ class FeatureMap(nn.Module):
         """For all items, or for these."""
         if self.holds:
             if self._held is None:
-                mapped = self.layer(self.features)
+                mapped = self.then(self.layer(self.features))
                 self._held = mapped, mapped.detach().requires_grad_()
             return self._held[1] if items is None else self._held[1].index_select(0, items)
         if items is None:
-            return self.layer(self.features)
+            return self.then(self.layer(self.features))
         if items.is_cuda:  # where finding the distinct ones would wait for the device
             return self.layer(self.features.index_select(0, items))
         distinct, position = items.unique(return_inverse=True)
@@ -69,13 +70,14 @@ class FeatureMap(nn.Module):
 
 @contextmanager
 def held_maps(model: nn.Module | None) -> Iterator[list[FeatureMap]]:
-    """Inside, each map of wide, frozen features is computed once for all steps until its `pass_gradient`.
+    """If some frozen features are wide, each map of frozen ones is computed once until its `pass_gradient`.
 
     Its output stays exact, as the layer does not change meanwhile. It only learns from larger batches.
     """
     maps = [
-        module for module in (model.modules() if model else ()) if isinstance(module, FeatureMap) and module.is_wide
+        module for module in (model.modules() if model else ()) if isinstance(module, FeatureMap) and module.can_hold
     ]
+    maps = maps if any(feature_map.features.shape[1] >= WIDE for feature_map in maps) else []
     for feature_map in maps:
         feature_map.holds = True
     try:
@@ -100,6 +102,10 @@ class FeatureMaps(nn.ModuleList):
         super().__init__(
             FeatureMap(rows, affine(rows.shape[1], width, xavier, bias=bias), trainable=trainable) for rows in features
         )
+
+    def follow_with(self, step: Callable[[Tensor], Tensor]) -> None:
+        for modality in self:
+            vars(modality)["then"] = step
 
     def features(self) -> list[Tensor]:
         return [modality.features for modality in self if isinstance(modality, FeatureMap)]

@@ -68,6 +68,16 @@ class SparseMatrix(nn.Module):
     def forward(self, dense: Tensor) -> Tensor:
         return self @ dense
 
+    def transposed_times(self, dense: Tensor) -> Tensor:
+        return _Product.apply(dense, self.transpose, self.rows)
+
+    def chosen_rows(self, rows: Tensor) -> Callable[[Tensor], Tensor]:
+        """The product with these rows alone."""
+        if rows.is_cuda:  # where cutting them out would wait for the device
+            return lambda dense: (self @ dense).index_select(0, rows)
+        whole = (part.numpy() for part in (self.rows.weights, self.rows.columns, self.rows.starts))
+        return SparseMatrix(sparse.csr_matrix(tuple(whole), self.rows.shape)[rows.numpy()])
+
 
 class Redrawn(SparseMatrix):
     """`matrix` in evaluation; in training, what `draw` gave before this epoch."""

@@ -55,10 +55,11 @@ class MGCN(MultiModalRecommender):
             for graph, gate, content in zip(self.item_graphs, self.input_gates, self.view_inputs(), strict=True)
         ]
         behaviour = graphs.propagate(self.graph, self.ids, self.config["n_layers"])
-        views = [(self.to_users @ items, items) for items in spread]
-        if batch is not None:
-            behaviour = torch.cat(self.batch_rows(behaviour, batch))
-        return behaviour, self.fuse(behaviour, [torch.cat(batch.rows(*view) if batch else view) for view in views])
+        if batch is None:
+            return behaviour, self.fuse(behaviour, [torch.cat([self.to_users @ items, items]) for items in spread])
+        behaviour, to_users = torch.cat(self.batch_rows(behaviour, batch)), self.to_users.chosen_rows(batch.users)
+        views = [torch.cat([to_users(items), items.index_select(0, batch.items)]) for items in spread]
+        return behaviour, self.fuse(behaviour, views)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.split(torch.add(*self.encode()))

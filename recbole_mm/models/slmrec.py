@@ -5,11 +5,14 @@ x_u = Aff_U([C_0 | C_1 ...]);  y_i = Aff_I([C_0 | C_1 ...]);  s(u, i) = <x_u, y_
 loss = InfoNCE(x_u, y_i) + alpha x the alignment of an item's C_0 with each C_m, from fine to coarse
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.blocks.channels import Channels
+from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
@@ -21,8 +24,10 @@ class SLMRec(MultiModalRecommender):
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         features, width = self.frozen_features(config, dataset), config["embedding_size"]
-        self.graph = graphs.adjacency(dataset.pairs())
+        self.graph = SparseMatrix(graphs.normalised_pairs(dataset.pairs()))
         self.channels = Channels(self.n_users, self.n_items, features.values(), width)
+        self.spread = partial(graphs.propagate_one_side, self.graph, config["n_layers"])
+        self.channels.project.follow_with(self.spread)
         self.id_heads, self.modality_heads = nn.ModuleList(), nn.ModuleList()
         for stage in range(len(features)):
             before, after = max(width >> max(stage - 1, 0), 1), max(width >> stage, 1)
@@ -30,14 +35,18 @@ class SLMRec(MultiModalRecommender):
             self.id_heads.append(nn.Sequential(*(layers.affine(*pair, "uniform") for pair in widths)))
             self.modality_heads.append(layers.affine(width, after, "uniform"))
 
-    def nodes(self) -> list[Tensor]:
-        return [graphs.propagate(self.graph, channel, self.config["n_layers"]) for channel in self.channels()]
+    def nodes(self, rows: Tensor) -> Tensor:
+        """Propagation is linear, so the users' table, which all channels share, is spread once."""
+        shared = self.spread(self.channels.users, from_users=True).index_select(0, rows)
+        own = [self.spread(self.channels.items), *self.channels.project()]
+        return torch.cat([shared + channel.index_select(0, rows) for channel in own], dim=1)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.channels.read(*self.split(torch.cat(self.nodes(), dim=1)))
+        users, items = self.everyone()
+        return self.channels.read(*self.split(self.nodes(torch.cat([users, items + self.n_users]))))
 
     def loss(self, batch: Batch) -> Tensor:
-        users, items, _ = self.batch_rows(self.nodes(), batch)
+        users, items = self.nodes(torch.cat([batch.users, batch.positives + self.n_users])).chunk(2)
         loss = losses.info_nce(*self.channels.read(users, items), self.config["temperature"], ids=batch[:2])
         anchor, *modalities = items.chunk(self.channels.count, dim=1)
         for id_head, head, rows in zip(self.id_heads, self.modality_heads, modalities, strict=True):
