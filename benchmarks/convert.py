@@ -17,7 +17,7 @@ from benchmarks import publisher
 from benchmarks.measure import command, purchases, row
 
 
-def conversions(folder: Path, n_rows: int, n_items: int) -> None:
+def conversions(folder: Path, n_rows: int, n_items: int, only: str) -> None:
     users, items = purchases(n_rows // 10, n_items, n_rows)
     times = 1_300_000_000 + np.random.default_rng(0).integers(10**8, size=n_rows)
     log = pd.DataFrame({"user": [f"A{user:013}" for user in users], "item": list(map(publisher.asin, items))})
@@ -36,7 +36,12 @@ def conversions(folder: Path, n_rows: int, n_items: int) -> None:
         "table --interactions log.parquet --items items.jsonl.gz",
         "amazon --reviews ratings.csv --meta meta.json.gz --k-core 0 --download_photos=false",
     ):
-        row(f"`{words}`", f"{n_rows:,} / {n_items:,}", *command(f"convert {words} --out shop", folder))
+        if only in words:
+            row(
+                f"`{words}`",
+                f"{n_rows:,} / {n_items:,}",
+                *command(f"convert {words} --out shop{len(words)}-{n_rows}", folder),
+            )
 
 
 def sports(folder: Path) -> None:
@@ -69,12 +74,14 @@ def sports(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sports", action="store_true")
+    parser.add_argument("--only", default="", metavar="WORD", help="the commands that hold this word")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        if parser.parse_args().sports:
+        if given.sports:
             sports(Path(folder))
         else:
-            conversions(Path(folder), 300_000, 50_000)
-            conversions(Path(folder), 3_000_000, 500_000)
+            conversions(Path(folder), 300_000, 50_000, given.only)
+            conversions(Path(folder), 3_000_000, 500_000, given.only)
 
 
 if __name__ == "__main__":

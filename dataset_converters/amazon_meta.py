@@ -17,8 +17,8 @@ from dataset_converters.vectors import Vectors
 MAX_LITERAL_COMMAS = 100_000  # Python's parser takes some 500 bytes for each value
 CNN_RECORD = np.dtype([("asin", "S10"), ("values", "<f4", 4096)])
 _ASIN = re.compile(r"""asin["']: ?["'](\w+)["']""")
-# Most of a 2014 line is its lists of related products, which are slow to parse and not needed.
-_RELATED = re.compile(r"'related': \{[\w' :,\[\]]*\}")
+# Most of a 2014 line is its related products and sales ranks, which are slow to parse and not needed.
+_RELATED = re.compile(r"'(?:related|salesRank)': \{[\w' &:,\[\]]*\}", re.ASCII)
 _TAG = re.compile(r"</?[a-zA-Z][^<>]{0,500}>")
 _THUMBNAIL = re.compile(r"\._[^./]*_(?=\.\w+$)")
 
@@ -71,6 +71,8 @@ def _literal(path: Path, number: int, line: str) -> dict[str, Any]:
 
 def _plain(value: Any) -> str:
     """Text, or lists of it, without HTML."""
+    if not value:
+        return ""
     text = value if isinstance(value, str) else " ".join(_strings(value))
     return " ".join(html.unescape(_TAG.sub(" ", text) if "<" in text else text).split())
 
@@ -88,7 +90,7 @@ def _product(record: dict[str, Any]) -> Product:
     return Product(
         "" if "getTime" in title else title,  # some titles of 2018 are the page's script
         ", ".join(filter(None, [brand, *categories])),
-        _plain([record.get(name) for name in ("description", "feature", "features")]),
+        _plain([record[name] for name in ("description", "feature", "features") if name in record]),
         brand,
         categories,
         rows.as_text(record.get("price"))[:20],

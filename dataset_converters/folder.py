@@ -164,7 +164,7 @@ def _token_sequence(values: tuple[str, ...]) -> str:
 def _write_content(texts: pd.DataFrame, media: dict[str, dict[str, Path]], folder: Path) -> None:
     for kind in filter(media.get, media):
         (folder / f"{kind}s").mkdir()
-    names = list(texts)
+    names, encode = list(texts), json.JSONEncoder(ensure_ascii=False).encode
     with (folder / CONTENT).open("w", encoding="utf-8", errors="replace") as stream:
         for number, (item_id, *text) in enumerate(texts.itertuples(name=None)):
             record: dict[str, Any] = {"item_id": item_id, "text": dict(zip(names, text, strict=True)), "image": None}
@@ -174,7 +174,7 @@ def _write_content(texts: pd.DataFrame, media: dict[str, dict[str, Path]], folde
                     suffix = files[item_id].suffix.lower()
                     record[kind] = f"{kind}s/{number}{suffix if suffix in SUFFIXES[kind] else ''}"
                     shutil.copyfile(files[item_id], folder / record[kind])
-            stream.write(json.dumps(record, ensure_ascii=False) + "\n")
+            stream.write(encode(record) + "\n")
 
 
 def check_modality_name(name: str) -> str:
