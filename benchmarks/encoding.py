@@ -50,7 +50,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as cache:
                 options = {f"{modality}_encoder": name, "cache_dir": cache, "show_progress": False}
                 config, times = Settings("VBPR", given.dataset, options=options), [time.perf_counter()]
-                ours = frozen.features(modality, replace(content, entries=[content.entries[0], *entries]), config)  # type: ignore[list-item]
+                ours = frozen.features(modality, replace(content, entries=[content.entries[0], *entries]), config)  # type: ignore[arg-type]
                 times.append(time.perf_counter())
                 theirs = plain_loop(name, entries)
                 times.append(time.perf_counter())

@@ -133,9 +133,8 @@ def main() -> None:
         )
         return
     with tempfile.TemporaryDirectory() as scratch:
-        folder = given.dataset or write_shop(
-            Path(scratch, "synthetic"), *given.shape or (19_445, 7_050, 160_792), given.widths
-        )
+        n_users, n_items, count = given.shape or (19_445, 7_050, 160_792)
+        folder = given.dataset or write_shop(Path(scratch, "synthetic"), n_users, n_items, count, given.widths)
         given.dataset = given.dataset or given.shape
         table(given, folder, scratch)
 

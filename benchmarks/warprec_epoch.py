@@ -15,7 +15,7 @@ import warprec.recommenders  # noqa: F401  (registers the models)
 from warprec.data import Dataset
 from warprec.utils.registry import model_registry
 
-SECONDS = 6
+SECONDS = 4
 SHARED = {
     "embedding_size": 64,
     "batch_size": 2048,

@@ -34,7 +34,7 @@ class Vectors:
             raise InputError(f"{path} has two rows for item '{self.item_ids[repeated.argmax()]}'. Keep one.")
         broken = np.concatenate([~np.isfinite(block).all(axis=1) for _, block in self.blocks()])
         if broken.any():
-            row = broken.argmax()
+            row = int(broken.argmax())
             raise InputError(
                 f"{path}, row {row} (item '{self.item_ids[row]}'): NaN or infinity. "
                 "A row of zeros marks an item that has no vector."

@@ -29,7 +29,7 @@ def by_cosine(vectors: Tensor, k: int) -> Neighbours:
     index = faiss.index_factory(narrow.shape[1], f"IVF{math.isqrt(len(narrow))},PQ{narrow.shape[1] // 2}x4fsr")
     index.train(narrow[:: max(len(narrow) // (2 * _SAMPLE), 1)])
     index.add(narrow)
-    index.nprobe = _PROBES
+    faiss.extract_index_ivf(index).nprobe = _PROBES
     proposed = torch.from_numpy(index.search(narrow, k + _SPARE_CANDIDATES)[1]).clamp(min=0)
     best = []
     for rows in torch.arange(len(vectors)).split(16):

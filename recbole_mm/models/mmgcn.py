@@ -23,7 +23,8 @@ class MMGCN(MultiModalRecommender):
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         width, trainable = config["embedding_size"], config["trainable_tables"]
-        self.graph = graphs.adjacency(dataset.pairs(), "row")
+        pairs = dataset.pairs()
+        self.to_users, self.to_items = (SparseMatrix(graphs.normalised(side, "row")) for side in (pairs, pairs.T))
         self.ids = layers.table(self.n_users + self.n_items, width, xavier="normal", trainable=trainable)
         self.branches = nn.ModuleList(
             _Branch(config, self.n_users, features, as_given=name == "text")
@@ -31,7 +32,8 @@ class MMGCN(MultiModalRecommender):
         )
 
     def nodes(self) -> Tensor:
-        return torch.stack([branch(self.graph, self.ids) for branch in self.branches]).mean(0)
+        ids = self.split(self.ids)
+        return torch.stack([branch(self.to_users, self.to_items, ids) for branch in self.branches]).mean(0)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.split(self.nodes())
@@ -54,11 +56,14 @@ class _Branch(nn.Module):
             _Layer(width if depth else first, width, None if depth else "normal") for depth in range(config["n_layers"])
         )
 
-    def forward(self, graph: SparseMatrix, ids: Tensor) -> Tensor:
-        nodes = torch.cat([losses.unit(self.users), losses.unit(self.items())])
+    def forward(self, to_users: SparseMatrix, to_items: SparseMatrix, ids: tuple[Tensor, Tensor]) -> Tensor:
+        users, items = losses.unit(self.users), losses.unit(self.items())
         for layer in self.layers:
-            nodes = layer(graph, nodes, ids)
-        return nodes
+            # W is applied on the items' side of G both ways, as they are the fewer.
+            message = layer.get_submodule("message")
+            messages = to_users @ message(items), message(to_items @ users)
+            users, items = map(layer, messages, (users, items), ids)
+        return torch.cat([users, items])
 
 
 class _Layer(nn.Module):
@@ -68,8 +73,8 @@ class _Layer(nn.Module):
         self.own = layers.affine(inputs, width, "normal")
         self.mix = layers.affine(inputs + width, width, xavier)
 
-    def forward(self, graph: SparseMatrix, nodes: Tensor, ids: Tensor) -> Tensor:
-        heard = functional.leaky_relu(self.message(graph @ nodes), inplace=True)
+    def forward(self, messages: Tensor, nodes: Tensor, ids: Tensor) -> Tensor:
+        heard = functional.leaky_relu(messages, inplace=True)
         own = functional.leaky_relu(self.own(nodes), inplace=True) + ids
         # Aff([heard | own]) in two halves, which spares copying the wide one.
         of_heard, of_own = self.mix.weight.split([heard.shape[1], own.shape[1]], dim=1)
