@@ -30,7 +30,9 @@ def by_cosine(vectors: Tensor, k: int) -> Neighbours:
     index.train(narrow[:: max(len(narrow) // (2 * _SAMPLE), 1)])
     index.add(narrow)
     faiss.extract_index_ivf(index).nprobe = _PROBES
-    proposed = torch.from_numpy(index.search(narrow, k + _SPARE_CANDIDATES)[1]).clamp(min=0)
+    # FAISS makes a table for each query and probe, all at once.
+    blocks = (index.search(narrow[start : start + 256], k + _SPARE_CANDIDATES) for start in range(0, len(narrow), 256))
+    proposed = torch.cat([torch.from_numpy(columns) for _, columns in blocks]).clamp(min=0)
     best = []
     for rows in torch.arange(len(vectors)).split(16):
         columns = proposed[rows]
