@@ -30,16 +30,14 @@ def by_cosine(vectors: Tensor, k: int) -> Neighbours:
     index.train(narrow[:: max(len(narrow) // (2 * _SAMPLE), 1)])
     index.add(narrow)
     faiss.extract_index_ivf(index).nprobe = _PROBES
-    # FAISS makes a table for each query and probe, all at once.
-    blocks = (index.search(narrow[start : start + 256], k + _SPARE_CANDIDATES) for start in range(0, len(narrow), 256))
-    proposed = torch.cat([torch.from_numpy(columns) for _, columns in blocks]).clamp(min=0)
-    best = []
-    for rows in torch.arange(len(vectors)).split(16):
-        columns = proposed[rows]
+    found = Neighbours.empty(len(vectors), k, vectors)
+    # In small blocks, since FAISS makes a table for each query and probe at once.
+    for rows in (slice(start, start + 32) for start in range(0, len(vectors), 32)):
+        columns = torch.from_numpy(index.search(narrow[rows], k + _SPARE_CANDIDATES)[1]).clamp(min=0)
         products = (functional.embedding(columns, vectors) @ vectors[rows, :, None]).squeeze(2)
         cosines = (products / lengths[columns] / lengths[rows, None]).masked_fill_(columns == 0, -torch.inf).topk(k)
-        best.append((columns.gather(1, cosines.indices), cosines.values))
-    return Neighbours.without_barred(*map(torch.cat, zip(*best, strict=True)))
+        found.columns[rows], found.scores[rows] = columns.gather(1, cosines.indices), cosines.values
+    return found.without_barred()
 
 
 def _sketch(rows: Tensor) -> Tensor:

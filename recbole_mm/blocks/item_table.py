@@ -62,12 +62,17 @@ class ItemTable(nn.Module):
 
     def _encode_here(self, items: Tensor) -> Tensor:
         chunks = items.split(self.chunk_size)
-        if len(chunks) > 1 and torch.is_grad_enabled():
-            # Encoded now without a graph, and replayed one chunk at a time in the backward pass.
-            encoded = [checkpoint(self.encoder, chunk, use_reentrant=False) for chunk in chunks]
-        else:
-            encoded = [self.encoder(chunk) for chunk in chunks]
-        return torch.cat(encoded).to(self.table.dtype)
+        if not torch.is_grad_enabled():
+            encoded = self.table.new_empty(len(items), *self.table.shape[1:])
+            for chunk, rows in zip(chunks, encoded.split(self.chunk_size), strict=True):
+                rows.copy_(self.encoder(chunk))
+            return encoded
+        if len(chunks) == 1:
+            return self.encoder(items).to(self.table.dtype)
+        # Encoded now without a graph, and replayed one chunk at a time in the backward pass.
+        return torch.cat([checkpoint(self.encoder, chunk, use_reentrant=False) for chunk in chunks]).to(
+            self.table.dtype
+        )
 
     def get_extra_state(self) -> int:
         return self.steps

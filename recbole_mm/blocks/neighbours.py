@@ -21,10 +21,14 @@ class Neighbours(NamedTuple):
     scores: Tensor
 
     @classmethod
-    def without_barred(cls, columns: Tensor, scores: Tensor) -> "Neighbours":
-        barred = scores.isinf()
+    def empty(cls, n_rows: int, k: int, like: Tensor) -> "Neighbours":
+        """Made at once: small results kept from each block would pin the blocks' freed memory, gigabytes of it."""
+        return cls(like.new_empty(n_rows, k, dtype=torch.long), like.new_empty(n_rows, k))
+
+    def without_barred(self) -> "Neighbours":
+        barred = self.scores.isinf()
         barred[0] = True
-        return cls(columns.masked_fill(barred, 0), scores.masked_fill(barred, 0))
+        return Neighbours(self.columns.masked_fill(barred, 0), self.scores.masked_fill(barred, 0))
 
     def graph(self, *, weighted: bool) -> sparse.csr_matrix:
         """The directed graph, with ones or with the scores; a negative score counts as no edge."""
@@ -46,13 +50,13 @@ class Neighbours(NamedTuple):
 @torch.no_grad()
 def best(scores_of: Callable[[slice], Tensor], n_rows: int, k: int) -> Neighbours:
     """`scores_of` gives a fresh block of rows of the square matrix; minus infinity bars a pair."""
-    columns, scores = [], []
-    for start in range(0, n_rows, _BLOCK_ROWS):
-        block = scores_of(slice(start, start + _BLOCK_ROWS))
+    found = Neighbours.empty(n_rows, min(k, n_rows - 1), scores_of(slice(0, 1)))
+    for rows in (slice(start, start + _BLOCK_ROWS) for start in range(0, n_rows, _BLOCK_ROWS)):
+        block = scores_of(rows)
         block[:, 0] = -torch.inf
-        columns.append(top_k(block, min(k, n_rows - 1)))
-        scores.append(block.gather(1, columns[-1]))
-    return Neighbours.without_barred(torch.cat(columns), torch.cat(scores))
+        found.columns[rows] = top_k(block, found.columns.shape[1])
+        found.scores[rows] = block.gather(1, found.columns[rows])
+    return found.without_barred()
 
 
 def by_cosine(vectors: Tensor, k: int) -> Neighbours:

@@ -73,10 +73,10 @@ class Recommender:
         return self._lists(visitor, np.zeros(1, np.int64), history, top, self._barred(candidates, top))[0]
 
     def similar(self, item: str, top: int = 10, *, candidates: Iterable[str] | None = None) -> list[Recommendation]:
-        """By the cosine of the model's item vectors; for a model without them, by its own similarities."""
+        """By the correlation of the items' scores across users; without vectors, by the model's own similarities."""
         if not self.scorer.items.shape[1]:
             return self.for_history([item], top, candidates=candidates)
-        unit, itself = functional.normalize(self.scorer.items), self._row_of_items([item])
+        unit, itself = functional.normalize(self.scorer.items @ self._user_spread), self._row_of_items([item])
         row = itself.indices.astype(np.int64)
         return self._lists(Scorer(unit, unit), row, itself, top, self._barred(candidates, top))[0]
 
@@ -142,6 +142,12 @@ class Recommender:
         gram = summaries.T @ summaries
         gram.diagonal()[:-1] += _RIDGE * gram.diagonal()[:-1].mean() + 1e-12
         return torch.linalg.solve(gram, summaries.T @ self.scorer.users[active].double()).float()
+
+    @cached_property
+    def _user_spread(self) -> Tensor:
+        """A root of the users' covariance. What all users share, such as a weight on popularity, drops out."""
+        variances, axes = torch.linalg.eigh(torch.atleast_2d(self.scorer.users[1:].double().T.cov(correction=0)))
+        return (axes * variances.clamp(min=0).sqrt()).float()
 
     def _row(self, user: str) -> int:
         if user not in self._rows:

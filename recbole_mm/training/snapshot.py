@@ -12,7 +12,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders import frozen, previews
 from recbole_mm.options import Options
 from recbole_mm.registry import is_multi_modal
-from recbole_mm.training import stock
+from recbole_mm.training import checkpoint, stock
 from recbole_mm.training.run_folder import RunFolder
 from recbole_mm.training.stored import pack_bytes, pack_sparse, write_arrays
 
@@ -32,8 +32,7 @@ def write_snapshot(folder: RunFolder, config: Options, model: Any, parts: Sequen
         arrays |= {"users": scorer.users.numpy(), "items": scorer.items.numpy()}
         arrays |= {} if scorer.votes is None else pack_sparse("votes", scorer.votes)
     else:
-        state = {"state_dict": model.state_dict(), "other_parameter": model.other_parameter()}
-        scorer = stock.stock_scorer(state, train.pairs())
+        scorer = stock.stock_scorer(checkpoint.load(folder.best), train.pairs())
         scorer = scorer if scorer and stock.agrees(scorer, model) else None
         arrays |= {"in_checkpoint": True} if scorer else {}
     _write_catalogue(folder, config, train, model.modality_vectors() if ours else {})
