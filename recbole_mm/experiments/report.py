@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dataset_converters.files import write_text
+from recbole_mm.defaults import SYNTHETIC
 from recbole_mm.experiments import tables
 from recbole_mm.experiments.plots import Plots
 from recbole_mm.pages import render
@@ -59,7 +60,8 @@ def _section(comparison: "Comparison", dataset: str, runs: Mapping[str, Sequence
         plots.alignment(plotted)
     facts = [("Data, split, versions and hardware", _facts(first, next(iter(runs.values()))))]
     facts += [(f"Settings of {label}", run.settings) for label, run in stored.items()]
-    return {"title": dataset, "tables": tables.tables_of(scores), "plots": plots, "cases": cases, "facts": facts}
+    title = dataset + " (synthetic)" * next(iter(runs.values()))[0].source.startswith(SYNTHETIC)
+    return {"title": title, "tables": tables.tables_of(scores), "plots": plots, "cases": cases, "facts": facts}
 
 
 def _lists(result: Result) -> np.ndarray:
