@@ -59,6 +59,9 @@ def folder_defaults(folder: Path) -> dict[str, Any]:
         "load_col": {"inter": manifest["interaction_fields"], "item": ["item_id"]},
         "filter_inter_by_user_or_item": False,
         "text_fields": manifest["text_fields"],
+        # All its own, even if it is named like a dataset for which we name others.
+        "item_fields": [],
+        "user_fields": [],
         "vector_files": {name: f"vectors/{name}.npy" for name in manifest["vectors"]},
     }
 

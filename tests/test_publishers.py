@@ -200,6 +200,12 @@ def test_the_three_movielens_layouts_give_one_result(files):
     assert "movies.csv" in files or atomic("m/m.user")[0][:3] == ["1", "25", "F"]
 
 
+def test_a_converted_ml_100k_has_its_own_fields_and_not_those_of_recboles_copy(train):
+    write(ML_1M)
+    convert_movielens("ml-1m", "dataset/ml-100k")
+    assert train("TTHM", "dataset/ml-100k", epochs=1).counts["items"] == 30
+
+
 def test_microlens_50k_from_disk():
     files = {
         "pairs.csv": "user,item,timestamp\n1,306,1583378629552",
