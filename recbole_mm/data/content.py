@@ -27,17 +27,21 @@ class _Remembering:
         return {}
 
 
+class _Listed(_Remembering):
+    entries: list[Any]
+
+    @property
+    def present(self) -> np.ndarray:
+        return np.array(list(map(bool, self.entries)))
+
+
 @dataclass(frozen=True)
-class Texts(_Remembering):
+class Texts(_Listed):
     entries: list[str]  # "" where there is none
 
     @classmethod
     def joined(cls, fields: Iterable[list[str]]) -> "Texts":
         return cls(["", *(" ".join(filter(None, parts)).strip() for parts in zip(*fields, strict=True))])
-
-    @property
-    def present(self) -> np.ndarray:
-        return np.array(list(map(bool, self.entries)))
 
     def digest(self, item: int) -> bytes:
         return hashlib.sha256(self.entries[item].encode(errors="replace")).digest()
@@ -47,12 +51,8 @@ class Texts(_Remembering):
 
 
 @dataclass(frozen=True)
-class Files(_Remembering):
+class Files(_Listed):
     entries: list[Path | None]
-
-    @property
-    def present(self) -> np.ndarray:
-        return np.array(list(map(bool, self.entries)))
 
     def digest(self, item: int) -> bytes:
         if item not in self.memo:

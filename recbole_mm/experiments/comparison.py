@@ -11,7 +11,7 @@ from recbole_mm.experiments.identity import cause_of, identity
 from recbole_mm.experiments.plan import Entry, Plan
 from recbole_mm.experiments.search import Search, Tuner
 from recbole_mm.experiments.statistics import Score, scores_of
-from recbole_mm.settings import Settings, find_model
+from recbole_mm.settings import Settings
 from recbole_mm.training.run import run_in
 from recbole_mm.training.run_folder import Result, RunFolder
 from recbole_mm.training.shared import SharedData
@@ -103,7 +103,7 @@ def _run_entry(
     data: SharedData,
 ) -> None:
     results, first = [], Settings(entry.model, dataset, files, options)
-    name, model = first["dataset"], find_model(entry.model).__name__
+    name, model = first["dataset"], first["model"]
     for seed in range(first["seed"], first["seed"] + seeds):
         config = Settings(entry.model, dataset, files, options | {"seed": seed})
         try:

@@ -14,7 +14,7 @@ from recbole_mm.experiments import tables
 from recbole_mm.experiments.plots import Plots
 from recbole_mm.pages import render
 from recbole_mm.serving.stored_run import StoredRun
-from recbole_mm.training.batches import contains
+from recbole_mm.training.ranking import hits_in
 from recbole_mm.training.run_folder import Result, RunFolder
 from recbole_mm.training.stored import open_arrays
 
@@ -78,7 +78,7 @@ def _by_groups(run: StoredRun, lists: Mapping[str, list[np.ndarray]]) -> tuple[p
     by_item, by_user, k = {}, {}, 0
     for label, seeds in lists.items():
         top, k = np.hstack(seeds), seeds[0].shape[1]
-        hits = contains(relevant, np.arange(len(users)).repeat(top.shape[1]), top.ravel()).reshape(top.shape)
+        hits = hits_in(relevant, top)
         by_item[label] = (
             item_groups[top[hits]].value_counts() / item_groups[relevant.indices].value_counts() / len(seeds)
         )

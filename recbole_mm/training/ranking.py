@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,13 @@ class Ranking:
         return -(-len(self.users) // self.block_size)
 
     def __iter__(self) -> Iterator[Block]:
+        return iter(self._blocks)
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        return list(self._make_blocks())
+
+    def _make_blocks(self) -> Iterator[Block]:
         dataset, device = self.dataset, self.config["device"]
         for rows in (slice(start, start + self.block_size) for start in range(0, len(self.users), self.block_size)):
             users = dataset.join(Interaction({dataset.uid_field: torch.from_numpy(self.users[rows])}))
@@ -68,11 +76,14 @@ class Ranking:
         return lists | user_metrics(hit_table(self.relevant, top_items), evaluator)
 
 
+def hits_in(relevant: sparse.csr_matrix, top_items: np.ndarray) -> np.ndarray:
+    rows = np.arange(len(top_items)).repeat(top_items.shape[1])
+    return contains(relevant, rows, top_items.ravel()).reshape(top_items.shape)
+
+
 def hit_table(relevant: sparse.csr_matrix, top_items: Tensor) -> np.ndarray:
     """RecBole's `rec.topk`: whether each rank is a hit, then the user's number of held-out items."""
-    rows = np.arange(len(top_items)).repeat(top_items.shape[1])
-    hits = contains(relevant, rows, top_items.numpy().ravel()).reshape(top_items.shape)
-    return np.column_stack([hits, relevant.getnnz(axis=1)])
+    return np.column_stack([hits_in(relevant, top_items.numpy()), relevant.getnnz(axis=1)])
 
 
 def user_metrics(hits: np.ndarray, evaluator: Evaluator) -> dict[str, np.ndarray]:
