@@ -57,7 +57,7 @@ def test_bpr_is_the_negative_log_sigmoid_of_the_margin():
 @pytest.mark.parametrize("with_positive", [True, False])
 @pytest.mark.parametrize("temperature", [0.021, 0.5])
 def test_contrast_equals_equation_5(with_positive, temperature):
-    left, right = (functional.normalize(torch.randn(6, 4)).requires_grad_() for _ in range(2))
+    left, right = (functional.normalize(torch.randn(7, 4)).requires_grad_() for _ in range(2))
     temperature = torch.tensor(temperature, requires_grad=True)
     logits = left @ right.T / temperature
     naive = 0
@@ -65,7 +65,7 @@ def test_contrast_equals_equation_5(with_positive, temperature):
         for z in range(6):
             others = [column for column in range(6) if with_positive or column != z]
             naive = naive - (matrix[z, z] - matrix[z, others].logsumexp(0)) / 6
-    fast = losses.two_way_contrast(left, right, temperature, with_positive=with_positive)
+    fast = losses.two_way_contrast(left, right, temperature, torch.arange(7) < 6, with_positive=with_positive)
     assert_close(fast, naive)
     assert_close(
         gradients(fast, left, right, temperature), gradients(naive, left, right, temperature), rtol=1e-4, atol=1e-4

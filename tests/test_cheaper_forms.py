@@ -1,6 +1,7 @@
 """Where a model departs from its paper's dense form for speed, the two must agree."""
 
 import numpy as np
+import pytest
 import torch
 from scipy import sparse
 from torch.nn import functional
@@ -84,3 +85,25 @@ def test_dualgnn_fills_short_lists_with_copies():
     assert (empty.tolist(), single.tolist()) == ([0, 0, 0], [0, 1, 0])
     assert_close(copies, copies.round())
     assert copies[0] * copies[2] > 0
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_mmgcn_equals_its_equations_for_all_nodes_and_for_some(build, depth):
+    model, _ = build("MMGCN", n_layers=depth)
+    graph, lrelu, results = model.graph @ torch.eye(len(model.ids)), functional.leaky_relu, []
+    for branch in model.branches:
+        nodes = functional.normalize(torch.cat([branch.users, branch.items()]))
+        for layer in branch.layers:
+            halves = lrelu(graph @ layer.message(nodes)), lrelu(layer.own(nodes)) + model.ids
+            nodes = lrelu(layer.mix(torch.cat(halves, dim=1)))
+        results.append(nodes)
+    expected, rows = torch.stack(results).mean(0), torch.tensor([200, 3, 200])
+    assert_close((model.nodes(), model.nodes(rows)), (expected, expected[rows]))
+
+
+def test_grcn_attends_along_each_edge_both_ways(build):
+    model, _ = build("GRCN", modalities=["text"], routing_rounds=0)
+    start = functional.normalize(torch.cat([model.tastes[0], functional.leaky_relu(model.project()[0])]))
+    linked = model.edges.rows.times(torch.eye(len(start))) > 0
+    attention = (start @ start.T).masked_fill(~linked, -torch.inf).softmax(1).nan_to_num()
+    assert_close(model.nodes(model.project())[1], start + attention @ start)

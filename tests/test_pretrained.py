@@ -132,7 +132,7 @@ def test_a_checkpoint_gives_the_vectors_of_its_architecture_and_trains(build, to
     expected = []
     for item in range(1, 6):
         pieces = words.pieces[item][words.pieces[item] >= 0].long()
-        expected += [family(weights, pixels=images.pixels[item]), family(weights, pieces=pieces)]
+        expected += [family(weights, pixels=images.pixels.table[item]), family(weights, pieces=pieces)]
     expected, found = functional.normalize(torch.stack(expected)), model.content.refresh()[1:6].flatten(0, 1)
     # The two differ by one rotation, which keeps every cosine.
     assert_close(found @ found.T, expected @ expected.T, atol=1e-4, rtol=0)

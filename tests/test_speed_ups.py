@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,10 @@ from scipy import sparse
 from torch.nn import functional
 from torch.testing import assert_close
 
-from recbole_mm.blocks import approximate, graphs, layers, losses, neighbours
-from recbole_mm.blocks.sparse import SparseMatrix
+from recbole_mm.blocks import approximate, graphs, held, layers, losses, neighbours, repeats
+from recbole_mm.blocks.sparse import Rows, SparseMatrix
 from recbole_mm.blocks.top_k import products, top_k
+from recbole_mm.registry import model_names
 
 
 def with_gradients(function, *inputs):
@@ -72,16 +74,51 @@ def test_chosen_rows_equal_those_of_the_whole_product():
     assert_close(with_gradients(matrix.chosen_rows(rows), dense), with_gradients(lambda x: (matrix @ x)[rows], dense))
 
 
-def test_a_held_map_gives_exact_rows_and_the_sum_of_its_steps_gradients():
-    maps, steps = layers.FeatureMaps([torch.randn(9, layers.WIDE)], 3), [torch.tensor([1, 1, 4]), None]
-    weight = maps[0].layer.weight
-    expected = torch.autograd.grad(sum(maps(items)[0].square().sum() for items in steps), weight)[0]
-    with layers.held_maps(maps) as [held]:
-        for items in steps:
-            maps(items)[0].square().sum().backward()
-        assert weight.grad is None
-        held.pass_gradient()
-    assert_close(weight.grad, expected, atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize("name", ["VBPR", "MGCN", "SMORE", "SLMRec", "LGMRec", "MMGCN", "DualGNN", "SGFD"])
+def test_holding_gives_exact_losses_and_the_sum_of_the_steps_gradients(build, name):
+    model, batches = build(name, train_batch_size=64)
+    steps = list(batches)[:3]
+
+    def run(scope):
+        torch.manual_seed(0)
+        model.zero_grad()
+        with held.holding(scope) as release:
+            totals = []
+            for batch in steps:
+                totals.append(model.calculate_loss(batch))
+                totals[-1].backward()
+            waiting = sum(weight.grad is None for weight in model.parameters())
+            release()
+        return waiting, totals, [weight.grad for weight in model.parameters()]
+
+    plain, fast = run(None), run(model)
+    assert fast[0] > plain[0]
+    assert_close(fast[1:], plain[1:], atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["VBPR", "SLMRec", "LGMRec", "SGFD", "TMFUN", "DAMRS", "BM3"])
+def test_repeats_kept_with_a_count_of_zero_give_the_same_loss(build, monkeypatch, name):
+    model, batches = build(name, **{"dropout": 0} if name == "BM3" else {})
+    batch, totals = next(iter(batches)), []
+    for find in (repeats.exact_distinct, repeats.padded_distinct):
+        monkeypatch.setattr(repeats, "exact_distinct", find)
+        torch.manual_seed(0)
+        totals.append(model.calculate_loss(batch))
+    assert_close(*totals)
+
+
+@pytest.mark.parametrize("name", sorted({*model_names()} - {"TTHM", "LightGT"}))
+def test_a_step_never_waits_for_the_device(build, monkeypatch, name):
+    """Tensors on the meta device have no values, so any step that reads one fails."""
+    model, batches = build(name, train_batch_size=64)
+    batch = next(iter(batches))
+    model.start_epoch()
+    model.calculate_loss(batch)  # some build their graphs in an epoch's first step
+    monkeypatch.setattr(Rows, "dots", lambda rows, *_: rows.weights.clone())  # torch has no meta kernel for it
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    loss = model.to("meta").calculate_loss(batch.to("meta"))
+    loss.backward()
+    assert loss.is_meta
 
 
 def test_the_trainer_updates_wide_maps_less_often(train, monkeypatch):

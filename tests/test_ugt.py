@@ -97,7 +97,7 @@ def test_contrast_skips_items_without_both_modalities(build):
     model, _ = build()
     table = model.eval().content()
     model.present[4, 1], model.has_gaps = False, True
-    assert model.contrast(table, torch.tensor([1, 2, 3, 4])) == model.contrast(table, torch.tensor([1, 2, 3]))
+    assert_close(model.contrast(table, torch.tensor([1, 2, 3, 4])), model.contrast(table, torch.tensor([1, 2, 3, 3])))
     assert model.contrast(table, torch.tensor([1, 2, 3, 5])) != model.contrast(table, torch.tensor([1, 2, 3]))
     assert model.contrast(table, torch.tensor([1, 4])) == 0
 
@@ -111,7 +111,7 @@ def test_fusion_weights_are_learned_unless_ablated(train, attentive):
 def test_without_the_transformer_frozen_features_are_projected(build, towers):
     model, _ = build(use_transformer=False, image_encoder=towers["resnet"], text_encoder=towers["bert"])
     assert not model.content.encoder.transformer.blocks
-    assert [tuple(embedder.states.shape) for embedder in model.content.encoder.embedders] == [(91, 1, 16)] * 2
+    assert [tuple(embedder.states.table.shape) for embedder in model.content.encoder.embedders] == [(91, 1, 16)] * 2
 
 
 @pytest.mark.parametrize(

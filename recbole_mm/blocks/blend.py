@@ -13,6 +13,7 @@ from recbole_mm.blocks.top_k import products
 Part = tuple[Tensor, Tensor]  # user vectors and item vectors
 
 _USERS, _CANDIDATES = 4000, 300
+_MAX_STEPS = 20
 _PULL = 0.05  # towards the starting weights; it matters only when very few pairs are held out
 
 
@@ -38,13 +39,22 @@ def fitted(parts: Sequence[Part], start: Tensor, seen: sparse.csr_matrix, held_o
 
 
 def _newton(scores: Tensor, targets: Tensor, barred: Tensor, start: Tensor) -> Tensor:
-    """The loss is convex in the few weights, so damped Newton steps find its minimum."""
+    """The loss is convex in the few weights, so Newton steps that are halved until it falls find its minimum."""
     weights, mass = start, targets.sum(1, keepdim=True)
-    for _ in range(10):
+
+    def loss(weights: Tensor) -> Tensor:
+        surprise = -(scores @ weights).masked_fill(barred, -torch.inf).log_softmax(1).masked_fill(barred, 0)
+        return (targets * surprise).sum() + _PULL / 2 * (weights - start).square().sum()
+
+    for _ in range(_MAX_STEPS):
         odds = (scores @ weights).masked_fill(barred, -torch.inf).softmax(1)
         centred = (scores - odds[:, None] @ scores).flatten(0, 1)
         slope = _PULL * (weights - start) - targets.ravel() @ centred
         curve = centred.T @ (centred * (odds * mass).view(-1, 1)) + _PULL * torch.eye(len(start), device=start.device)
-        step = torch.linalg.solve(curve, slope)
-        weights = weights - step / (1 + (slope @ step / (1 + mass.sum())).sqrt())
+        step, before = torch.linalg.solve(curve, slope), loss(weights)
+        if slope @ step <= 1e-6 * mass.sum():
+            break
+        while loss(weights - step) > before:
+            step /= 2
+        weights = weights - step
     return weights

@@ -1,11 +1,13 @@
 """Tables and affine maps with the papers' initialisers, and maps of item features."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
+
+from recbole_mm.blocks.held import Held
+from recbole_mm.blocks.repeats import distinct
 
 Xavier = Literal["uniform", "normal"]
 WIDE = 1024
@@ -38,10 +40,7 @@ class FeatureMap(nn.Module):
 
     def __init__(self, features: Tensor, layer: nn.Module, *, trainable: bool = False) -> None:
         super().__init__()
-        self.layer, self.holds = layer, False
-        self.can_hold = not trainable and isinstance(layer, nn.Linear)
-        self.then: Callable[[Tensor], Tensor] = Tensor.contiguous  # a fixed step after mapping all items, held with it
-        self._held: tuple[Tensor, Tensor] | None = None
+        self.layer, self.held = layer, None if trainable else Held()
         if trainable:
             self.features = nn.Parameter(features.clone())
         else:
@@ -49,42 +48,18 @@ class FeatureMap(nn.Module):
 
     def forward(self, items: Tensor | None = None) -> Tensor:
         """For all items, or for these."""
-        if self.holds:
-            if self._held is None:
-                mapped = self.then(self.layer(self.features))
-                self._held = mapped, mapped.detach().requires_grad_()
-            return self._held[1] if items is None else self._held[1].index_select(0, items)
+        if self.held is not None and self.held.pending is not None:
+            [mapped] = self.held(lambda: [self.layer(self.features)])
+            return mapped if items is None else mapped.index_select(0, items)
         if items is None:
-            return self.then(self.layer(self.features))
-        if items.is_cuda:  # where finding the distinct ones would wait for the device
-            return self.layer(self.features.index_select(0, items))
-        distinct, position = items.unique(return_inverse=True)
-        return self.layer(self.features.index_select(0, distinct)).index_select(0, position)
-
-    def pass_gradient(self) -> None:
-        """Give the layer what its held output has gathered, and let go of that."""
-        if self._held is not None and self._held[1].grad is not None:
-            self._held[0].backward(self._held[1].grad)
-        self._held = None
+            return self.layer(self.features)
+        found = distinct(items)
+        return self.layer(self.features.index_select(0, found.ids)).index_select(0, found.position)
 
 
-@contextmanager
-def held_maps(model: nn.Module | None) -> Iterator[list[FeatureMap]]:
-    """If some frozen features are wide, each map of frozen ones is computed once until its `pass_gradient`.
-
-    Its output stays exact, as the layer does not change meanwhile. It only learns from larger batches.
-    """
-    maps = [
-        module for module in (model.modules() if model else ()) if isinstance(module, FeatureMap) and module.can_hold
-    ]
-    maps = maps if any(feature_map.features.shape[1] >= WIDE for feature_map in maps) else []
-    for feature_map in maps:
-        feature_map.holds = True
-    try:
-        yield maps
-    finally:
-        for feature_map in maps:
-            feature_map.holds, feature_map._held = False, None
+def has_wide_frozen_features(model: nn.Module) -> bool:
+    maps = (module for module in model.modules() if isinstance(module, FeatureMap))
+    return any(module.held is not None and module.features.shape[1] >= WIDE for module in maps)
 
 
 class FeatureMaps(nn.ModuleList):
@@ -102,10 +77,6 @@ class FeatureMaps(nn.ModuleList):
         super().__init__(
             FeatureMap(rows, affine(rows.shape[1], width, xavier, bias=bias), trainable=trainable) for rows in features
         )
-
-    def follow_with(self, step: Callable[[Tensor], Tensor]) -> None:
-        for modality in self:
-            vars(modality)["then"] = step
 
     def features(self) -> list[Tensor]:
         return [modality.features for modality in self if isinstance(modality, FeatureMap)]

@@ -3,10 +3,11 @@
 import math
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from recbole_mm.blocks.repeats import distinct
 
 MIN_TEMPERATURE = 0.02
 _LOGITS_A_BLOCK = 2**19  # on a CPU, few enough to stay in its cache
@@ -65,25 +66,29 @@ def mean_square(*batches: Tensor) -> Tensor:
 
 
 def info_nce(
-    left: Tensor, right: Tensor, temperature: float, *, cosine: bool = True, ids: tuple[Tensor, Tensor] | None = None
+    left: Tensor,
+    right: Tensor,
+    temperature: float,
+    *,
+    cosine: bool = True,
+    ids: tuple[Tensor, Tensor] | None = None,
+    counts: Tensor | None = None,
 ) -> Tensor:
     """Cross-entropy of picking each left row's partner among all right rows.
 
-    `ids` says which rows of each side are the same, so that they are computed once.
+    Either `ids` says which rows of each side are the same, so that they are computed once,
+    or `counts` says how often each pair occurs.
     """
     if cosine:
         left, right = unit(left), unit(right)
-    left = left / temperature
-    matching, weights, counts = dot(left, right).mean(), torch.full_like(left[:, 0], 1 / len(left)), None
-    if ids and not left.is_cuda:  # there, finding them would wait for the device
-        (left, repeats), (right, counts) = _distinct(left, ids[0]), _distinct(right, ids[1])
-        weights = repeats / len(weights)
+    left, counts = left / temperature, torch.ones_like(left[:, 0]) if counts is None else counts
+    weights = counts / counts.sum()
+    matching = (weights * dot(left, right)).sum()
+    if ids:
+        rows, columns = map(distinct, ids)
+        left, right = left.index_select(0, rows.first), right.index_select(0, columns.first)
+        weights, counts = rows.counts / len(weights), columns.counts
     return log_partition(left, right, weights, counts, bounded=cosine and temperature >= MIN_TEMPERATURE) - matching
-
-
-def _distinct(rows: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-    _, first, counts = map(torch.from_numpy, np.unique(ids.numpy(), return_index=True, return_counts=True))
-    return rows.index_select(0, first), counts
 
 
 def log_partition(
@@ -102,12 +107,12 @@ class _LogPartition(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, weights: Tensor, counts: Tensor, bounded: bool) -> Tensor:
-        size = max(_LOGITS_A_BLOCK * (256 if left.is_cuda else 1) // len(right), 32)
+        size = max(_LOGITS_A_BLOCK * (1 if left.is_cpu else 256) // len(right), 32)
         total, for_left, for_right = left.new_zeros(()), [], right.new_zeros(right.T.shape)
-        counted = right * counts[:, None]
+        counted, columns = right * counts[:, None], right.T.contiguous()
         with torch.autocast(left.device.type, enabled=False):
             for rows, row_weights in zip(left.split(size), weights.split(size), strict=True):
-                logits = rows @ right.T
+                logits = rows @ columns
                 if not bounded:
                     peak = logits.amax(1)
                     logits.sub_(peak[:, None])
@@ -127,10 +132,14 @@ class _LogPartition(torch.autograd.Function):
         return gradient * for_left, gradient * for_right, None, None, None
 
 
-def two_way_contrast(left: Tensor, right: Tensor, temperature: Tensor, *, with_positive: bool = True) -> Tensor:
-    """Cross-entropy of matching unit rows from left to right, plus that from right to left."""
+def two_way_contrast(
+    left: Tensor, right: Tensor, temperature: Tensor, kept: Tensor, *, with_positive: bool = True
+) -> Tensor:
+    """Cross-entropy of matching the `kept` unit rows from left to right, plus that from right to left."""
     # Bounded logits cannot overflow, so one exponential serves both directions.
-    scaled = left.float() / temperature.clamp(min=MIN_TEMPERATURE)
-    logits = (scaled @ right.T.float()).float()
-    weights = (logits if with_positive else logits.fill_diagonal_(-torch.inf)).exp_()
-    return weights.sum(1).log().mean() + weights.sum(0).log().mean() - 2 * dot(scaled, right).mean()
+    scaled, kept = left.float() / temperature.clamp(min=MIN_TEMPERATURE), kept.float()
+    with torch.autocast(left.device.type, enabled=False):
+        logits = scaled @ right.T.float()
+        odds = (logits if with_positive else logits.fill_diagonal_(-torch.inf)).exp_()
+        sums = torch.stack([odds @ kept, kept @ odds]).clamp(min=1e-30)
+        return kept @ (sums.log().sum(0) - 2 * dot(scaled, right)) / kept.sum().clamp(min=1)

@@ -11,7 +11,7 @@ from torch import Tensor
 from recbole_mm.blocks.top_k import products, top_k
 
 Votes: TypeAlias = "sparse.csr_matrix | np.ndarray"
-_MIN_BLOCK = 256  # with fewer users, the time goes into reading the item vectors
+_BLOCK = 256  # with fewer users, the time goes into reading the item vectors; odd numbers are slow too
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Scorer:
         return columns, scores.gather(1, columns)
 
     def blocks(self, n_rows: int, scores_at_once: int = 2_000_000) -> list[slice]:
-        size = max(scores_at_once // len(self.items), _MIN_BLOCK)
+        size = _BLOCK * max(scores_at_once // len(self.items) // _BLOCK, 1)
         return [slice(start, start + size) for start in range(0, n_rows, size)]
 
     def cpu(self) -> "Scorer":

@@ -73,7 +73,7 @@ class SparseMatrix(nn.Module):
 
     def chosen_rows(self, rows: Tensor) -> Callable[[Tensor], Tensor]:
         """The product with these rows alone."""
-        if rows.is_cuda:  # where cutting them out would wait for the device
+        if not rows.is_cpu:  # where cutting them out would wait for the device
             return lambda dense: (self @ dense).index_select(0, rows)
         whole = (part.numpy() for part in (self.rows.weights, self.rows.columns, self.rows.starts))
         return SparseMatrix(sparse.csr_matrix(tuple(whole), self.rows.shape)[rows.numpy()])

@@ -19,6 +19,18 @@ def _learned(*shape: int) -> nn.Parameter:
     return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=0.02))
 
 
+class _Streamed:
+    """A table that moves to the device, unless it would crowd it. Then the device gets one chunk at a time."""
+
+    def __init__(self, table: Tensor) -> None:
+        self.table = table
+
+    def __call__(self, items: Tensor) -> Tensor:
+        if not items.is_cuda or self.table.nbytes < torch.cuda.get_device_properties(items.device).total_memory / 4:
+            self.table = self.table.to(items.device)
+        return self.table.index_select(0, items.to(self.table.device)).to(items.device)
+
+
 class Embedder(nn.Module):
     present: Tensor
     position_bias: Callable[[int], Tensor] | None
@@ -45,7 +57,7 @@ class StateEmbedder(Embedder):
         super().__init__(encoded.present, n_tokens * width)
         items = encoded.present.nonzero().squeeze(1)
         sample = encoded.values[items[:: -(-len(items) // _PCA_ITEMS)]].float()
-        self.states = encoded.values
+        self.states = _Streamed(encoded.values)
         self.register_buffer("centre", sample.mean(0))
         summaries = sample[:, 0] - self.centre[0]
         self.register_buffer("spread", summaries.square().mean().sqrt().clamp(min=1e-6))
@@ -57,10 +69,7 @@ class StateEmbedder(Embedder):
             self.project.weight.mul_(0.01)[: len(axes)] = axes * min(1, width / source_width) ** 0.5
 
     def source(self, items: Tensor) -> Tensor:
-        # States that would crowd the device stay off it, and it gets one chunk at a time.
-        if items.is_cuda and self.states.nbytes < torch.cuda.get_device_properties(items.device).total_memory / 4:
-            self.states = self.states.to(items.device)
-        return self.states.index_select(0, items.to(self.states.device)).to(items.device).float()
+        return self.states(items).float()
 
     def embed(self, states: Tensor) -> Tensor:
         weight = self.project.weight / self.spread
@@ -94,13 +103,13 @@ class PatchEmbedder(Embedder):
     def __init__(self, pixels: Encoded, patch: int, width: int) -> None:
         n_tokens = 1 + (pixels.values.shape[-1] // patch) ** 2
         super().__init__(pixels.present, n_tokens * width)
-        self.pixels = pixels.values  # not a buffer: it stays off the device, which gets one chunk at a time
+        self.pixels = _Streamed(pixels.values)
         self.project = nn.Conv2d(3, width, patch, stride=patch)
         self.summary = _learned(1, 1, width)
         self.positions = _learned(n_tokens, width)
 
     def forward(self, items: Tensor) -> Tokens:
-        pixels = self.pixels[items.cpu()].to(items.device) / 127.5 - 1
+        pixels = self.pixels(items) / 127.5 - 1
         patches = self.project(pixels.mean(1) if pixels.dim() == 5 else pixels).flatten(2).mT
         return self.tokens(torch.cat([self.summary.expand(len(items), -1, -1), patches], dim=1) + self.positions)
 
@@ -121,6 +130,8 @@ class WordEmbedder(Embedder):
         self.norm: nn.Module = nn.Identity()
 
     def forward(self, items: Tensor) -> Tokens:
-        pieces = self.pieces.index_select(0, items)[:, : min(int(self.lengths[items.cpu()].max()), len(self.positions))]
+        pieces = self.pieces.index_select(0, items)[:, : len(self.positions)]
+        if items.is_cpu:  # elsewhere, finding the longest would wait for the device
+            pieces = pieces[:, : int(self.lengths[items].max())]
         states = nn.functional.embedding(pieces.clamp(min=0), self.words) + self.positions[: pieces.shape[1]]
         return self.tokens(self.norm(states), pieces >= 0)

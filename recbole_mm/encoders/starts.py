@@ -82,7 +82,7 @@ def _aligned(encoder: ContentEncoder) -> ContentEncoder:
     complete = encoder.present.all(1).nonzero().squeeze(1)[:_ALIGNED_ITEMS]
     if len(complete) and len(heads) > 1:
         embedders = cast(Iterable[StateEmbedder], encoder.embedders)
-        cached = [embedder.embed(embedder.states[complete].float())[:, 0] for embedder in embedders]
+        cached = [embedder.embed(embedder.states(complete).float())[:, 0] for embedder in embedders]
         first, *others = (states @ head.T for head, states in zip(heads, cached, strict=True))
         for head, vectors in zip(heads[1:], others, strict=True):
             left, _, right = torch.linalg.svd(first.T @ vectors)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from dataset_converters.errors import InputError
 from recbole_mm.allocator import keep_freed_memory
 from recbole_mm.blocks import layers
+from recbole_mm.blocks.held import Held
 from recbole_mm.blocks.losses import dot
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.sparse import Redrawn
@@ -54,6 +55,7 @@ class MultiModalRecommender(GeneralRecommender):
         keep_freed_memory()
         self.config = config
         self.fingerprint, self.modality_names = dataset.fingerprint(), list(dataset.content)
+        self.held = Held()  # for the layers that follow its frozen features, and read nothing else
         self._kept: tuple[Tensor, Tensor] | None = None
 
     def vectors(self) -> tuple[Tensor, Tensor]:
@@ -108,10 +110,13 @@ class MultiModalRecommender(GeneralRecommender):
         users, items = nodes.split([self.n_users, self.n_items])
         return users, items
 
+    def node_numbers(self, batch: Batch) -> Tensor:
+        return torch.cat([batch.users, batch.items + self.n_users])
+
     def batch_rows(self, nodes: Tensor | list[Tensor], batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The batch's three sets of rows from a table of users above items, or from several side by side."""
         # One look-up has one dense gradient; and unlike `nodes[index]` it adds up in a fixed order.
-        index = torch.cat([batch.users, batch.items + self.n_users])
+        index = self.node_numbers(batch)
         if isinstance(nodes, list):
             nodes = torch.cat([part.index_select(0, index) for part in nodes], dim=1)
         else:

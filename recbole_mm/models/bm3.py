@@ -8,6 +8,7 @@ loss = D(X_u, Y_i) + D(Y_i, X_u) + w sum_m (D(Z_m, Y_i) + D(Z_m, Z_m)) + lambda 
 from torch import Tensor
 
 from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks.repeats import distinct
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
@@ -34,9 +35,11 @@ class BM3(MultiModalRecommender):
 
     def views(self, rows: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """The prediction and the target, at unit length. A node that the batch repeats keeps its mask."""
-        distinct, position = nodes.unique(return_inverse=True)
-        kept = rows.new_empty(len(distinct), rows.shape[1]).uniform_() >= self.config["dropout"]
-        return losses.unit(self.predictor(rows)), losses.unit(rows.detach() * kept[position])
+        found = distinct(nodes)
+        kept = rows.new_empty(len(found.ids), rows.shape[1]).uniform_() >= self.config["dropout"]
+        return losses.unit(self.predictor(rows)), losses.unit(
+            rows.detach() * kept.to(rows).index_select(0, found.position)
+        )
 
     def loss(self, batch: Batch) -> Tensor:
         users, items = self.encode()

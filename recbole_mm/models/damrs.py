@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_mm.blocks import graphs, losses, neighbours
+from recbole_mm.blocks.repeats import distinct
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.blocks.top_k import top_k
 from recbole_mm.data.dataset import MultiModalDataset
@@ -63,14 +64,18 @@ class DAMRS(MultiModalRecommender):
             )
         margin = losses.dot(user, positive - negative)
         loss = -(for_pair * functional.logsigmoid(margin) + against_pair * functional.logsigmoid(-margin)).mean()
-        distinct, user = batch.items.unique(), users.index_select(0, batch.users.unique())
-        x, y = (user @ functional.normalize(table.index_select(0, distinct)).T for table in (items, related))
+        rows, columns = distinct(batch.users), distinct(batch.items)
+        user = users.index_select(0, rows.ids)
+        x, y = (user @ losses.unit(table.index_select(0, columns.ids)).T for table in (items, related))
         # The two-way KL divergence between Bernoulli laws with these logits.
-        loss = loss + self.config["user_alignment_weight"] * ((x.sigmoid() - y.sigmoid()) * (x - y)).mean()
-        return loss + self.config["item_alignment_weight"] * self.item_alignment(views[:, 1:], distinct - 1)
+        for_users = rows.shares @ ((x.sigmoid() - y.sigmoid()) * (x - y)) @ columns.shares
+        for_items = columns.shares @ self.item_alignment(views[:, 1:], columns.ids - 1)
+        return (
+            loss + self.config["user_alignment_weight"] * for_users + self.config["item_alignment_weight"] * for_items
+        )
 
     def item_alignment(self, views: Tensor, items: Tensor) -> Tensor:
-        """Draws an item to those that all views find close, and less to those that only this view does."""
+        """Each item's loss. It draws it to those that all views find close, and less to those that only one does."""
         k, terms = min(_ALIGNED, (views.shape[1] - 1) // 2), []
         cosines = [view.index_select(0, items) @ view.T for view in views]
         chances = [block.detach().softmax(1) for block in cosines]
@@ -82,7 +87,7 @@ class DAMRS(MultiModalRecommender):
             first, second = odds.gather(1, torch.cat([close, next_close], dim=1)).unflatten(1, (2, k)).sum(2).unbind(1)
             total = odds.sum(1)
             terms.append(-(first / total + 1e-9).log() - (second / (total - first) + 1e-9).log())
-        return torch.cat(terms).mean()
+        return torch.stack(terms).mean(0)
 
 
 def _agreed_graph(unit: Tensor, units: list[Tensor], k: int) -> sparse.csr_matrix:

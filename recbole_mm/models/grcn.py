@@ -36,10 +36,14 @@ class GRCN(MultiModalRecommender):
         for tastes, projected in zip(self.tastes, features, strict=True):
             users, items = losses.unit(tastes), losses.unit(functional.leaky_relu(projected))
             for _ in range(self.config["routing_rounds"]):
-                users = losses.unit(users + self.to_users.times(_attention(self.to_users, users, items), items))
-            start = torch.cat([users, items])
-            attentions.append(_attention(self.edges, start, start))
-            contents.append(start + self.edges.times(attentions[-1], start))
+                attention = self.to_users.softmax(self.to_users.dots(users, items))
+                users = losses.unit(users + self.to_users.times(attention, items))
+            start, cosines = torch.cat([users, items]), self.to_users.dots(users, items)
+            # The edges to users come first, then the same ones reversed.
+            attentions.append(
+                self.edges.softmax(torch.cat([cosines, cosines.index_select(0, self.to_users.by_sender)]))
+            )
+            contents.append(self.edges.times(attentions[-1], start).add_(start))
         weights = (self.trust.index_select(0, self.edges.senders) * torch.stack(attentions, dim=1)).amax(1)
         refined = Weighted(self.edges, weights.relu() if self.config["prune_edges"] else weights)
         ids = graphs.propagate(refined, losses.unit(self.ids), self.config["n_layers"], combine="sum")
@@ -56,7 +60,3 @@ class GRCN(MultiModalRecommender):
         tastes = (table.index_select(0, batch.users) for table in self.tastes)
         penalty = losses.mean_square(users, torch.cat([positives, negatives]), *tastes)
         return losses.bpr(*self.batch_rows(self.nodes(features), batch)) + self.config["reg_weight"] * penalty
-
-
-def _attention(edges: Edges, receiving: Tensor, sending: Tensor) -> Tensor:
-    return edges.softmax(edges.dots(receiving, sending))

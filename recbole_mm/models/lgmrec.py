@@ -10,9 +10,9 @@ from itertools import combinations
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks.repeats import distinct
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.models.base import Batch, MultiModalRecommender
@@ -33,13 +33,23 @@ class LGMRec(MultiModalRecommender):
         text_last = [features[name] for name in sorted(features, key=lambda name: name == "text")]
         self.project = layers.FeatureMaps(text_last, sum(self.sizes), "uniform", bias=False)
 
-    def memberships(self, item_logits: Tensor) -> Tensor:
-        logits = torch.cat([self.history_sum @ item_logits, item_logits])
+    def contents(self) -> list[Tensor]:
+        """The sum of the unit(H_m), then each modality's logits of membership, as h x nodes."""
+        local, logits = [], []
+        for content, of_items in (projected.split(self.sizes, dim=1) for projected in self.project()):
+            start = torch.cat([self.history_mean @ content, content])
+            local.append(losses.unit(graphs.power(self.graph, start, self.config["n_content_layers"])))
+            logits.append(torch.cat([self.history_sum @ of_items, of_items]).T.contiguous())
+        return [torch.stack(local).sum(0), *logits]
+
+    def memberships(self, logits: Tensor) -> Tensor:
+        """Nodes x h. So short a softmax is several times faster down columns, and so is `rand` than other draws."""
         if self.training or self.config["noisy_ranking"]:
-            logits = logits - torch.empty_like(logits).exponential_().clamp(min=1e-20).log()
-        return functional.dropout(
-            (logits / self.config["temperature"]).softmax(1), self.config["dropout"], self.training
-        )
+            logits = logits - torch.rand_like(logits).clamp_(min=1e-20).log_().neg_().log_()
+        members, dropout = (logits / self.config["temperature"]).softmax(0), self.config["dropout"]
+        if self.training:
+            members = members * torch.rand_like(members).ge_(dropout).div_(1 - dropout)
+        return members.T
 
     def encode(self, batch: Batch | None = None) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
         """Y, of all nodes or of the batch's rows; and each G_m as its two factors, nodes x h and h x d."""
@@ -48,11 +58,9 @@ class LGMRec(MultiModalRecommender):
             return nodes if batch is None else torch.cat(self.batch_rows(nodes, batch))
 
         behaviour = graphs.propagate(self.graph, self.ids, self.config["n_layers"])
-        rows, factors = chosen(behaviour), []
-        for content, logits in (projected.split(self.sizes, dim=1) for projected in self.project()):
-            start = torch.cat([self.history_mean @ content, content])
-            rows = rows + losses.unit(chosen(graphs.power(self.graph, start, self.config["n_content_layers"])))
-            members = self.memberships(logits)
+        local, *logits = self.held(self.contents)
+        rows, factors = chosen(behaviour) + chosen(local), []
+        for members in map(self.memberships, logits):
             items = members[self.n_users + 1 :]
             overlap = torch.linalg.matrix_power(items.T @ items, self.config["hyper_layer_count"] - 1)
             factors.append((members, overlap @ (items.T @ behaviour[self.n_users + 1 :])))
@@ -65,22 +73,18 @@ class LGMRec(MultiModalRecommender):
     def contrast(self, first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor], batch: Batch) -> Tensor:
         """Summed over the batch. G has rank h, so the cosines with other nodes are taken at that width."""
         members, hyperedges = second
-        # Cosines ignore scale. Without this, a row whose main membership was dropped underflows when squared.
-        members = members / members.detach().amax(1, keepdim=True).clamp(min=1e-12)
-        hyperedges = hyperedges / hyperedges.detach().norm().clamp(min=1e-12)
-        keys = members * losses.dot(members @ (hyperedges @ hyperedges.T), members).clamp(min=1e-12).rsqrt()[:, None]
-        total = keys.new_zeros(())
-        for nodes, own, others in zip(
-            (batch.users, batch.positives), self.split(first[0]), self.split(keys), strict=True
-        ):
-            distinct, counts = nodes.unique(return_counts=True)
-            queries = losses.unit(own.index_select(0, distinct) @ first[1]) @ hyperedges.T / self.config["temperature"]
-            matching = (counts * losses.dot(queries, others.index_select(0, distinct))).sum()
-            sample, size = others[1:], self.config["contrast_sample_size"]
-            if len(sample) > size:
-                sample = sample.index_select(0, torch.randperm(len(sample), device=sample.device)[:size])
-            standing_for = torch.full_like(sample[:, 0], (len(others) - 1) / len(sample))
-            total = total + losses.log_partition(queries, sample, counts, standing_for) - matching
+        hyperedges = hyperedges / hyperedges.detach().norm().clamp(min=1e-12)  # cosines ignore scale
+        temperature, size = max(self.config["temperature"], losses.MIN_TEMPERATURE), self.config["contrast_sample_size"]
+        total = members.new_zeros(())
+        for nodes, start, count in (batch.users, 0, self.n_users), (batch.positives, self.n_users, self.n_items):
+            ids, _, repeats, _ = distinct(nodes)
+            sample = 1 + torch.randperm(count - 1, device=nodes.device)[:size]
+            keys = _unit_factors(members.index_select(0, start + torch.cat([ids, sample])), hyperedges)
+            own, others = keys.split([len(ids), len(sample)])
+            queries = losses.unit(first[0].index_select(0, start + ids) @ first[1]) @ hyperedges.T / temperature
+            standing_for = torch.full_like(others[:, 0], (count - 1) / len(sample))
+            total = total + losses.log_partition(queries, others, repeats, standing_for, bounded=True)
+            total = total - (repeats * losses.dot(queries, own)).sum()
         return total
 
     def loss(self, batch: Batch) -> Tensor:
@@ -89,3 +93,10 @@ class LGMRec(MultiModalRecommender):
         contrast = sum(self.contrast(*pair, batch) for pair in combinations(factors, 2))
         penalty = losses.frobenius_norm(*rows)
         return losses.bpr(*rows) + self.config["contrastive_weight"] * contrast + self.config["reg_weight"] * penalty
+
+
+def _unit_factors(members: Tensor, hyperedges: Tensor) -> Tensor:
+    """`members`, scaled so that the rows of members @ hyperedges have unit length."""
+    # Otherwise a row whose main membership was dropped underflows when squared.
+    members = members / members.detach().amax(1, keepdim=True).clamp(min=1e-12)
+    return members * losses.dot(members @ (hyperedges @ hyperedges.T), members).clamp(min=1e-12).rsqrt()[:, None]

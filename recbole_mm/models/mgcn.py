@@ -50,9 +50,10 @@ class MGCN(MultiModalRecommender):
     def encode(self, batch: Batch | None = None) -> tuple[Tensor, Tensor]:
         """C and D, of all nodes or of the batch's three sets of rows."""
         ids = self.split(self.ids)[1]
+        gates = self.held(lambda: [gate(rows) for gate, rows in zip(self.input_gates, self.view_inputs(), strict=True)])
         spread = [
-            graphs.power(graph, ids * gate(content), self.config["n_item_layers"])  # type: ignore[arg-type]
-            for graph, gate, content in zip(self.item_graphs, self.input_gates, self.view_inputs(), strict=True)
+            graphs.power(graph, ids * gate, self.config["n_item_layers"])  # type: ignore[arg-type]
+            for graph, gate in zip(self.item_graphs, gates, strict=True)
         ]
         behaviour = graphs.propagate(self.graph, self.ids, self.config["n_layers"])
         if batch is None:

@@ -6,11 +6,15 @@ Wei et al., ACM MM 2019.
     Y = the mean over modalities of the last X;  s(u, i) = <Y_u, Y_i>
 """
 
+from collections.abc import Sequence
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks.held import Held
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.models.base import Batch, MultiModalRecommender
@@ -25,21 +29,33 @@ class MMGCN(MultiModalRecommender):
         width, trainable = config["embedding_size"], config["trainable_tables"]
         pairs = dataset.pairs()
         self.to_users, self.to_items = (SparseMatrix(graphs.normalised(side, "row")) for side in (pairs, pairs.T))
+        self.graph = graphs.adjacency(pairs, "row")
         self.ids = layers.table(self.n_users + self.n_items, width, xavier="normal", trainable=trainable)
         self.branches = nn.ModuleList(
             _Branch(config, self.n_users, features, as_given=name == "text")
             for name, features in self.frozen_features(config, dataset).items()
         )
 
-    def nodes(self) -> Tensor:
-        ids = self.split(self.ids)
-        return torch.stack([branch(self.to_users, self.to_items, ids) for branch in self.branches]).mean(0)
+    def nodes(self, rows: Tensor | None = None) -> Tensor:
+        """Y, of all nodes or of these."""
+
+        def chosen(nodes: Tensor) -> Tensor:
+            return nodes if rows is None else nodes.index_select(0, rows)
+
+        last_graph, results = self.graph if rows is None else self.graph.chosen_rows(rows), []
+        for branch in self.branches:
+            nodes = _with_ids(self.ids, *branch(self.to_users, self.to_items))
+            later = list(branch.get_submodule("layers").children())[1:]
+            for layer in later[:-1]:
+                nodes = layer(self.graph @ nodes, nodes, self.ids)
+            results.append(later[-1](last_graph(nodes), chosen(nodes), chosen(self.ids)) if later else chosen(nodes))
+        return torch.stack(results).mean(0)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.split(self.nodes())
 
     def loss(self, batch: Batch) -> Tensor:
-        loss = losses.bpr(*self.batch_rows(self.nodes(), batch))
+        loss = losses.bpr(*self.nodes(self.node_numbers(batch)).chunk(3))
         if self.config["reg_weight"]:
             users, positives, negatives = self.batch_rows(self.ids, batch)
             loss = loss + self.config["reg_weight"] * losses.mean_square(users, torch.cat([positives, negatives]))
@@ -55,15 +71,20 @@ class _Branch(nn.Module):
         self.layers = nn.ModuleList(
             _Layer(width if depth else first, width, None if depth else "normal") for depth in range(config["n_layers"])
         )
+        self.held = Held()
 
-    def forward(self, to_users: SparseMatrix, to_items: SparseMatrix, ids: tuple[Tensor, Tensor]) -> Tensor:
-        users, items = losses.unit(self.users), losses.unit(self.items())
-        for layer in self.layers:
+    def forward(self, to_users: SparseMatrix, to_items: SparseMatrix) -> Sequence[Tensor]:
+        """The terms of the first layer, which is the wide one."""
+
+        def compute() -> list[Tensor]:
+            users, items = losses.unit(self.users), losses.unit(self.items())
+            first = cast(_Layer, self.layers[0])
             # W is applied on the items' side of G both ways, as they are the fewer.
-            message = layer.get_submodule("message")
-            messages = to_users @ message(items), message(to_items @ users)
-            users, items = map(layer, messages, (users, items), ids)
-        return torch.cat([users, items])
+            of_users = first.terms(to_users @ first.message(items), users)
+            of_items = first.terms(first.message(to_items @ users), items)
+            return [torch.cat([of_users[0], of_items[0]]), torch.cat([of_users[1], of_items[1]]), of_users[2]]
+
+        return self.held(compute)
 
 
 class _Layer(nn.Module):
@@ -73,9 +94,15 @@ class _Layer(nn.Module):
         self.own = layers.affine(inputs, width, "normal")
         self.mix = layers.affine(inputs + width, width, xavier)
 
-    def forward(self, messages: Tensor, nodes: Tensor, ids: Tensor) -> Tensor:
-        heard = functional.leaky_relu(messages, inplace=True)
-        own = functional.leaky_relu(self.own(nodes), inplace=True) + ids
-        # Aff([heard | own]) in two halves, which spares copying the wide one.
-        of_heard, of_own = self.mix.weight.split([heard.shape[1], own.shape[1]], dim=1)
-        return functional.leaky_relu(torch.addmm(functional.linear(own, of_own, self.mix.bias), heard, of_heard.T))
+    def terms(self, messages: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """All that does not need Z: the outer Aff of the first half, and the second half with its weight."""
+        of_heard, of_own = self.mix.weight.split([messages.shape[1], self.own.out_features], dim=1)
+        heard = functional.linear(functional.leaky_relu(messages, inplace=True), of_heard, self.mix.bias)
+        return heard, functional.leaky_relu(self.own(nodes), inplace=True), of_own
+
+    def forward(self, neighbours: Tensor, nodes: Tensor, ids: Tensor) -> Tensor:
+        return _with_ids(ids, *self.terms(self.message(neighbours), nodes))
+
+
+def _with_ids(ids: Tensor, heard: Tensor, own: Tensor, weight: Tensor) -> Tensor:
+    return functional.leaky_relu(torch.addmm(heard, own + ids, weight.T), inplace=True)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dataset_converters.errors import InputError
+from recbole_mm.blocks.repeats import distinct
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.attributes import item_attributes
 from recbole_mm.models.base import Batch
@@ -42,7 +43,7 @@ class SGFD(GRCN):
 
     def loss(self, batch: Batch) -> Tensor:
         projected = self.project()
-        items, repeats = batch.items.unique(return_counts=True)
+        items, _, repeats, _ = distinct(batch.items)
         labels, shares = self.labels[items], repeats / repeats.sum()
 
         def xent(logits: Tensor) -> Tensor:

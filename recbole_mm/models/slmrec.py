@@ -27,7 +27,6 @@ class SLMRec(MultiModalRecommender):
         self.graph = SparseMatrix(graphs.normalised_pairs(dataset.pairs()))
         self.channels = Channels(self.n_users, self.n_items, features.values(), width)
         self.spread = partial(graphs.propagate_one_side, self.graph, config["n_layers"])
-        self.channels.project.follow_with(self.spread)
         self.id_heads, self.modality_heads = nn.ModuleList(), nn.ModuleList()
         for stage in range(len(features)):
             before, after = max(width >> max(stage - 1, 0), 1), max(width >> stage, 1)
@@ -38,7 +37,8 @@ class SLMRec(MultiModalRecommender):
     def nodes(self, rows: Tensor) -> Tensor:
         """Propagation is linear, so the users' table, which all channels share, is spread once."""
         shared = self.spread(self.channels.users, from_users=True).index_select(0, rows)
-        own = [self.spread(self.channels.items), *self.channels.project()]
+        contents = self.held(lambda: [self.spread(content) for content in self.channels.project()])
+        own = [self.spread(self.channels.items), *contents]
         return torch.cat([shared + channel.index_select(0, rows) for channel in own], dim=1)
 
     def vectors(self) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_mm.blocks import graphs, layers, losses, neighbours
+from recbole_mm.blocks.repeats import distinct
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.item_graphs import knn_graph
@@ -72,13 +73,16 @@ class TMFUN(MultiModalRecommender):
 
     def loss(self, batch: Batch) -> Tensor:
         users, items, views = self.views()
-        distinct, position = batch.items.unique(return_inverse=True)
-        views = views.index_select(1, distinct)
+        chosen, _, _, position = distinct(batch.items)
+        views = views.index_select(1, chosen)
         fused = self.fuse(views)
-        final = (items.index_select(0, distinct) + functional.normalize(fused)).index_select(0, position)
+        final = (items.index_select(0, chosen) + functional.normalize(fused)).index_select(0, position)
         rows = users.index_select(0, batch.users), *final.chunk(2)
-        liked = position[: len(batch.users)].unique()
-        anchor, temperature = fused.index_select(0, liked), self.config["temperature"]
-        contrast = sum(losses.info_nce(view, anchor, temperature) for view in views.index_select(1, liked))
+        liked = distinct(position[: len(batch.users)])
+        anchor, once = fused.index_select(0, liked.ids), liked.counts.sign()
+        contrast = sum(
+            losses.info_nce(view, anchor, self.config["temperature"], counts=once)
+            for view in views.index_select(1, liked.ids)
+        )
         penalty = self.config["reg_weight"] * losses.squared_norm(*rows)
         return losses.bpr(*rows) + penalty + self.config["contrastive_weight"] * contrast

@@ -18,6 +18,7 @@ from torch.nn import functional
 from dataset_converters.errors import InputError
 from recbole_mm.blocks import graphs, losses
 from recbole_mm.blocks.item_table import ItemTable
+from recbole_mm.blocks.repeats import distinct
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
@@ -83,20 +84,17 @@ class UGT(MultiModalRecommender):
 
     def contrast(self, modalities: Tensor, items: Tensor) -> Tensor:
         """Equation 5 for each pair of modalities, over the distinct items that have both."""
-        terms = []
+        found, total, pairs = distinct(items), modalities.new_zeros(()), modalities.new_zeros(())
+        rows, present = modalities.index_select(0, found.ids), self.present[found.ids] & (found.counts > 0)[:, None]
+        temperature, with_positive = self.log_temperature.exp(), self.config["itc_with_positive"]
         for first, second in combinations(range(modalities.shape[1]), 2):
-            both = items[self.present[items, first] & self.present[items, second]] if self.has_gaps else items
-            if len(both) > 1:
-                rows = modalities.index_select(0, both)
-                terms.append(
-                    losses.two_way_contrast(
-                        rows[:, first],
-                        rows[:, second],
-                        self.log_temperature.exp(),
-                        with_positive=self.config["itc_with_positive"],
-                    )
-                )
-        return torch.stack(terms).mean() if terms else modalities.new_zeros(())
+            both = present[:, first] & present[:, second]
+            term = losses.two_way_contrast(
+                rows[:, first], rows[:, second], temperature, both, with_positive=with_positive
+            )
+            has_rivals = both.sum() > 1
+            total, pairs = total + has_rivals * term, pairs + has_rivals
+        return total / pairs.clamp(min=1)
 
     def loss(self, batch: Batch) -> Tensor:
         modalities = self.content()
@@ -105,7 +103,7 @@ class UGT(MultiModalRecommender):
             loss = loss + self.config["reg_weight"] * losses.squared_norm(*self.batch_rows(self.ids, batch))
         if self.config["lambda_c"]:
             # Contrasting stale rows oscillates, so the sliced mode takes the rows that it has just encoded.
-            items = self.content.fresh_items() if self.content.slices > 1 else batch.positives.unique()
+            items = self.content.fresh_items() if self.content.slices > 1 else batch.positives
             loss = loss + self.config["lambda_c"] * self.contrast(modalities, items)
         return loss
 

@@ -16,7 +16,7 @@ from recbole.trainer import Trainer
 from tqdm import tqdm
 
 from dataset_converters.errors import InputError
-from recbole_mm.blocks import layers, processes
+from recbole_mm.blocks import held, layers, processes
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.training import checkpoint, random_state
@@ -165,15 +165,16 @@ class MultiModalTrainer(Trainer):
         total, steps = torch.zeros((), device=self.device), len(train_data)
         interval = min(self.config["wide_map_interval"], math.ceil(steps / _MIN_MAP_UPDATES))
         batches = tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress)
-        with layers.held_maps(self.model if interval > 1 else None) as maps:
+        holds = interval > 1 and layers.has_wide_frozen_features(self.model)
+        with held.holding(self.model if holds else None) as release:
             for step, batch in enumerate(batches, 1):
                 self.optimizer.zero_grad()
                 rows, weight = processes.share_of(len(batch))
                 with torch.autocast(self.device.type, torch.bfloat16, enabled=self.enable_amp):
                     loss = weight * (loss_func or self.model.calculate_loss)(batch[rows].to(self.device))
                 loss.backward()
-                for feature_map in maps if step % interval == 0 or step == steps else ():
-                    feature_map.pass_gradient()
+                if step % interval == 0 or step == steps:
+                    release()
                 processes.add_gradients(self.model.parameters())
                 if self.clip_grad_norm:
                     torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
