@@ -168,6 +168,7 @@ def test_its_search_space_and_per_dataset_values_are_its_own_options(model):
         ("TTHM", {"negatives": "in_batch"}),
         ("TTHM", {"stack_sizes": []}),
         ("UGTPlus", {"blend": False}),
+        ("UGTPlus", {"ease_size": 1}),
         ("LGMRec", {"contrast_sample_size": 50}),
         ("ItemKNNCBF", {"unit_modalities": False}),
     ],

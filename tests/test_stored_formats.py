@@ -13,13 +13,15 @@ import recbole_mm
 FORMAT_1 = Path(__file__).parent / "format-1"
 
 
-def test_a_run_and_a_dataset_of_format_1_give_their_stored_result_and_train_on():
+@pytest.mark.parametrize("run", ["run", "blend"])
+def test_a_run_and_a_dataset_of_format_1_give_their_stored_result_and_train_on(run):
+    """`blend` is UGTPlus with the fewer weights of release 0.2."""
     shutil.copytree(FORMAT_1, "moved")
-    stored = json.loads(Path("moved/run/result.json").read_text())
-    reopened = recbole_mm.resume("moved/run", data_path="moved")
+    stored = json.loads(Path(f"moved/{run}/result.json").read_text())
+    reopened = recbole_mm.resume(f"moved/{run}", data_path="moved")
     assert (reopened.counts, reopened.history) == (stored["counts"], stored["history"])
     assert reopened.test == pytest.approx(stored["test"], abs=1e-3)
-    assert len(recbole_mm.resume("moved/run", epochs=4).history) == 4
+    assert len(recbole_mm.resume(f"moved/{run}", epochs=4).history) == 4
 
 
 @pytest.mark.parametrize(("run", "data_path"), [("run", "moved"), ("served", None)])

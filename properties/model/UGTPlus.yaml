@@ -23,4 +23,6 @@ negative_count: 1024                 # shared by a batch
 
 # Blend
 blend: true                          # false ranks by the GNN alone
-factor_size: 128                     # of the interactions' SVD
+factor_size: 128                     # of the co-purchase factors
+ease_size: 128                       # the rank of EASE
+ease_penalty: 250.0

@@ -1,6 +1,7 @@
 """Adds up several scores with weights fitted on held-out pairs. The sum is still one inner product."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,16 +11,27 @@ from torch import Tensor
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.top_k import products
 
-Part = tuple[Tensor, Tensor]  # user vectors and item vectors
-
 _USERS, _CANDIDATES = 4000, 300
 _MAX_STEPS = 20
 _PULL = 0.05  # towards the starting weights; it matters only when very few pairs are held out
 
 
-def joined(parts: Sequence[Part], weights: Tensor) -> Part:
-    users = torch.cat([weight * users for weight, (users, _) in zip(weights, parts, strict=True)], dim=1)
-    return users, torch.cat([items for _, items in parts], dim=1)
+class Part(NamedTuple):
+    """The score <users[u], items[i]> times <traits[i], w>, so that its weight may depend on the item."""
+
+    users: Tensor
+    items: Tensor
+    traits: Tensor
+
+    def terms(self, users: Tensor, items: Tensor) -> Tensor:
+        """What each weight multiplies, for these users and each one's row of items."""
+        return products(self.users[users], self.items).gather(1, items)[..., None] * self.traits[items]
+
+
+def joined(parts: Sequence[Part], weights: Tensor) -> tuple[Tensor, Tensor]:
+    by_part = weights.split([part.traits.shape[1] for part in parts])
+    items = [part.items * (part.traits @ own)[:, None] for part, own in zip(parts, by_part, strict=True)]
+    return torch.cat([part.users for part in parts], dim=1), torch.cat(items, dim=1)
 
 
 def fitted(parts: Sequence[Part], start: Tensor, seen: sparse.csr_matrix, held_out: sparse.csr_matrix) -> Tensor:
@@ -32,7 +44,7 @@ def fitted(parts: Sequence[Part], start: Tensor, seen: sparse.csr_matrix, held_o
         wanted = torch.from_numpy(held_out[rows].toarray()).to(start).gather(1, top) * blended.isfinite()
         found = wanted.any(1)
         top, active = top[found], torch.from_numpy(rows).to(start.device)[found]
-        scores.append(torch.stack([products(left[active], right).gather(1, top) for left, right in parts], dim=2))
+        scores.append(torch.cat([part.terms(active, top) for part in parts], dim=2))
         targets.append((wanted / wanted.new_tensor(held_out[rows].getnnz(axis=1))[:, None])[found])
         barred.append(blended[found].isinf())
     return _newton(torch.cat(scores).double(), torch.cat(targets).double(), torch.cat(barred), start.double()).float()

@@ -32,3 +32,10 @@ def interaction_factors(pairs: sparse.csr_matrix, size: int) -> tuple[Tensor, Te
     strengths, axes = _leading(graphs.normalised_pairs(pairs), size)
     factors, sales = axes.T * strengths, pairs.getnnz(axis=0)[:, None]
     return torch.from_numpy(factors / (sales + 1) ** 0.25).float(), torch.from_numpy(factors * sales**0.25).float()
+
+
+def ease_factors(pairs: sparse.csr_matrix, size: int, penalty: float) -> tuple[Tensor, Tensor]:
+    """Likewise. At full size their products, off the diagonal, are the weights of EASE (Steck, WWW 2019)."""
+    strengths, axes = _leading(pairs.astype(np.float32), size)
+    shrunk = axes.T * strengths**2 / (strengths**2 + penalty)
+    return torch.from_numpy(shrunk), torch.from_numpy(axes.T / (1 - (shrunk * axes.T).sum(1, keepdims=True)))

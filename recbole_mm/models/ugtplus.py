@@ -3,10 +3,11 @@
 Z_m = whitened features;  q = Q + [Z_1 | ...] W;  S = a frozen item graph of content and co-purchase
 [X ; H] = LightGCN([P ; q]) on a thinned graph A;  x = X + A S q;  y = H + S q
 loss = softmax of cos(x_u, y_i) / T against shared negatives
-s(u, i) = w_0 cos(x_u, y_i) + w_1 log sales_i + w_2 <factors> + sum_m w_m cos(u's mean Z_m, Z_m,i), w from validation
+s(u, i) = a blend of cos(x_u, y_i), popularity, co-purchase factors, EASE and content, with weights from validation
 """
 
-import numpy as np
+from typing import Any
+
 import torch
 from scipy import sparse
 from torch import Tensor, nn
@@ -26,9 +27,6 @@ class UGTPlus(MultiModalRecommender):
     content: Tensor
     weights: Tensor
     sold: Tensor
-    sales: Tensor
-    owned_factors: Tensor
-    factors: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
@@ -40,15 +38,23 @@ class UGTPlus(MultiModalRecommender):
         self.ids = nn.Parameter(0.1 / width**0.5 * torch.randn(self.n_users + self.n_items, width))
         self.project = nn.Parameter(0.1 / width**0.5 * torch.randn(sum(self.sizes), width))
         self.graph = graphs.thinned_adjacency(self.pairs, config["edge_dropout"])
-        self.history_mean = SparseMatrix(graphs.normalised(self.pairs, "row"))
         self.item_graph = SparseMatrix(self.related_items())
-        sales = torch.from_numpy(self.pairs.getnnz(axis=0))
-        self.register_buffer("sold", sales.nonzero().squeeze(1), persistent=False)
-        self.register_buffer("sales", sales.float()[:, None], persistent=False)
-        factors = spectra.interaction_factors(self.pairs, config["factor_size"])
-        for name, rows in zip(("owned_factors", "factors"), factors, strict=True):
-            self.register_buffer(name, rows, persistent=False)
+        self.register_buffer("sold", torch.from_numpy(self.pairs.getnnz(axis=0)).nonzero().squeeze(1), persistent=False)
+        self.fixed_parts = self.training_free_parts(whitened) if config["blend"] else []
         self.register_buffer("weights", self.first_weights())
+
+    def training_free_parts(self, whitened: list[Tensor]) -> list[blend.Part]:
+        config, history = self.config, SparseMatrix(self.pairs)
+        fame = torch.from_numpy(self.pairs.getnnz(axis=0)).float().log1p()[:, None]
+        one = torch.ones_like(fame)
+        owned, offered = spectra.interaction_factors(self.pairs, config["factor_size"])
+        shrunk, rescaled = spectra.ease_factors(self.pairs, config["ease_size"], config["ease_penalty"])
+        return [
+            blend.Part(torch.ones(self.n_users, 1), one, torch.cat([fame, fame**2, fame == 0], dim=1)),
+            blend.Part(functional.normalize(history @ owned), offered, one),
+            blend.Part(history @ shrunk, rescaled, one),
+            *(blend.Part(functional.normalize(history @ rows), rows, torch.cat([one, fame], 1)) for rows in whitened),
+        ]
 
     def related_items(self) -> sparse.csr_matrix:
         config, k = self.config, self.config["knn_k"]
@@ -85,17 +91,18 @@ class UGTPlus(MultiModalRecommender):
 
     def parts(self) -> list[blend.Part]:
         users, items = self.split(functional.normalize(self.nodes()))
-        parts = [(users, items), (torch.ones_like(users[:, :1]), self.sales.log1p())]
-        for owned, offered in [
-            (self.owned_factors, self.factors),
-            *((rows, rows) for rows in self.content.split(self.sizes, 1)),
-        ]:
-            parts.append((functional.normalize(self.history_mean @ owned), offered))
-        return parts if self.config["blend"] else parts[:1]
+        fixed = (blend.Part(*(rows.to(users.device) for rows in part)) for part in self.fixed_parts)
+        return [blend.Part(users, items, torch.ones_like(items[:, :1])), *fixed]
 
     def first_weights(self) -> Tensor:
-        weights = np.array([1, 0.06, 0.3, *[0.3 / len(self.sizes)] * len(self.sizes)]) / 0.15
-        return torch.tensor(weights if self.config["blend"] else weights[:1], dtype=torch.float32)
+        weights = _laid_out(1, 0.06, 0.3, 0.1, *[0.3 / len(self.sizes)] * len(self.sizes)) / 0.15
+        return weights if self.config["blend"] else weights[:1]
+
+    def _load_from_state_dict(self, state: dict[str, Any], *args: Any) -> None:
+        # A run of release 0.2 has one weight a part, and none for EASE.
+        if len(state["weights"]) == 3 + len(self.sizes):
+            state["weights"] = _laid_out(*state["weights"][:3].tolist(), 0, *state["weights"][3:].tolist())
+        super()._load_from_state_dict(state, *args)
 
     @torch.no_grad()
     def before_validation(self, held_out: sparse.csr_matrix) -> None:
@@ -109,3 +116,8 @@ class UGTPlus(MultiModalRecommender):
     def parameter_groups(self) -> list[dict]:
         # Every item moves the map, and few move an ID.
         return [{"params": [self.ids]}, {"params": [self.project], "lr": self.config["learning_rate"] / 10}]
+
+
+def _laid_out(gnn: float, fame: float, factors: float, ease: float, *contents: float) -> Tensor:
+    """The blend's weights, with none on each part's further traits."""
+    return torch.tensor([gnn, fame, 0, 0, factors, ease, *(weight for first in contents for weight in (first, 0))])
