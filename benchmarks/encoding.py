@@ -40,23 +40,26 @@ def main() -> None:
     parser.add_argument("dataset", help="a folder with photos and text")
     parser.add_argument("--images", type=int, default=160, help="how many; ten times as many texts")
     given = parser.parse_args()
+    jobs = []
     for modality, content in MultiModalDataset(Settings("VBPR", given.dataset)).content.items():
         assert isinstance(content, Images | Texts)
-        entries: list[Any] = list(dict.fromkeys(filter(None, content.entries)))[
-            : given.images * (10 if modality == "text" else 1)
-        ]
+        count = given.images * (10 if modality == "text" else 1)
+        entries: list[Any] = list(dict.fromkeys(filter(None, content.entries)))[:count]
+        # The plain loops come first, as ours changes the allocator's settings for the whole process.
         for name in MODELS[modality]:
             plain_loop(name, entries[:2])  # so that neither pays for the first import
-            with tempfile.TemporaryDirectory() as cache:
-                options = {f"{modality}_encoder": name, "cache_dir": cache, "show_progress": False}
-                config, times = Settings("VBPR", given.dataset, options=options), [time.perf_counter()]
-                ours = frozen.features(modality, replace(content, entries=[content.entries[0], *entries]), config)  # type: ignore[arg-type]
-                times.append(time.perf_counter())
-                theirs = plain_loop(name, entries)
-                times.append(time.perf_counter())
-            fast, plain = len(entries) / (times[1] - times[0]), len(entries) / (times[2] - times[1])
-            cosine = torch.cosine_similarity(ours.values[1:], theirs).min()
-            row(name, f"{fast:.1f}", f"{plain:.1f}", f"{fast / plain:.1f}", f"{cosine:.4f}")
+            started = time.perf_counter()
+            theirs = plain_loop(name, entries)
+            sample = replace(content, entries=[content.entries[0], *entries])  # type: ignore[arg-type]
+            jobs.append((modality, name, sample, theirs, len(entries) / (time.perf_counter() - started)))
+    for modality, name, sample, theirs, plain in jobs:
+        with tempfile.TemporaryDirectory() as cache:
+            options = {f"{modality}_encoder": name, "cache_dir": cache, "show_progress": False}
+            config, started = Settings("VBPR", given.dataset, options=options), time.perf_counter()
+            ours = frozen.features(modality, sample, config).values[1:]
+            fast = len(ours) / (time.perf_counter() - started)
+        cosine = torch.cosine_similarity(ours, theirs).min()
+        row(name, f"{fast:.1f}", f"{plain:.1f}", f"{fast / plain:.1f}", f"{cosine:.4f}")
 
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ def table(given: argparse.Namespace, folder: Path, scratch: str) -> None:
         words = ["--only", entry, "--dataset", folder, "--epochs", epochs]
         return in_own_process(sys.executable, "benchmarks.speed", *words, folder=scratch)
 
-    yardstick = None if given.no_yardstick else run(YARDSTICK, 2)
+    yardstick = None if given.no_yardstick else run(YARDSTICK, given.epochs)
     row("Model", "Set-up", "Epoch", "Validation", "Peak MB", "Times MMRec", "MMRec's MB", "Times WarpRec")
     row(*["---"] * 8)
     ratios = []

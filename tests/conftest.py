@@ -116,6 +116,7 @@ def towers(tmp_path_factory):
             hf.CLIPConfig(text_config=text | {"eos_token_id": 3}, vision_config=vision, projection_dim=12)
         ),
     }
+    models["resnet"].train()(torch.randn(4, 3, 32, 32) * 3 + 1)  # so that its batch norms have statistics
     for name, model in models.items():
         model.save_pretrained(root / name)
         (root / name / "vocab.txt").write_text("\n".join(vocabulary))

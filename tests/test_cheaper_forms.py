@@ -7,7 +7,7 @@ from scipy import sparse
 from torch.nn import functional
 from torch.testing import assert_close
 
-from recbole_mm.blocks import graphs
+from recbole_mm.blocks import graphs, losses
 from recbole_mm.models import damrs, dualgnn, pgl
 from recbole_mm.models.base import Batch
 
@@ -47,10 +47,15 @@ def test_lgmrec_contrasts_against_all_nodes(build):
     assert_close(model.contrast(*factors, batch), expected, rtol=1e-4, atol=0)
 
 
-def test_mgcn_fuses_a_batch_as_it_fuses_all_nodes(build):
-    for name in ("MGCN", "SMORE"):
-        model, batch = build(name)[0].eval(), Batch(*torch.randint(1, 90, (3, 20)))
-        assert_close(model.encode(batch)[1], torch.cat(model.batch_rows(model.encode()[1], batch)))
+@pytest.mark.parametrize("name", ["MGCN", "SMORE"])
+def test_mgcn_fuses_a_batch_as_it_fuses_all_nodes(build, name):
+    model, batch = build(name, contrastive_weight=1, reg_weight=0)[0], Batch(*torch.randint(1, 30, (3, 40)))
+    behaviour, side = (model.batch_rows(nodes, batch) for nodes in model.encode(*model.everyone()))
+    contrasts = (
+        functional.cross_entropy(functional.normalize(own) @ functional.normalize(other).T / 0.2, torch.arange(40))
+        for own, other in zip(side[:2], behaviour[:2], strict=True)
+    )
+    assert_close(model.loss(batch), sum(contrasts, losses.bpr(*map(torch.add, behaviour, side))))
 
 
 def test_lightgt_reads_users_in_groups_as_it_reads_them_alone(build):

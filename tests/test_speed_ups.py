@@ -32,6 +32,13 @@ def test_unit_equals_normalize():
     assert_close(with_gradients(losses.unit, rows), with_gradients(functional.normalize, rows))
 
 
+def test_the_penalties_equal_their_plain_forms():
+    rows = torch.randn(5, 3)
+    assert_close(with_gradients(losses.frobenius_norm, rows), with_gradients(lambda x: x.norm() / 5, rows))
+    assert_close(with_gradients(losses.squared_norm, rows), with_gradients(lambda x: x.square().sum() / 10, rows))
+    assert_close(with_gradients(losses.mean_square, rows), with_gradients(lambda x: x.square().mean(), rows))
+
+
 @pytest.mark.parametrize("cosine", [True, False])
 def test_a_contrast_on_distinct_rows_equals_that_on_all(cosine):
     ids, tables = (torch.randint(6, (30,)), torch.randint(9, (30,))), torch.randn(2, 9, 4)
@@ -52,14 +59,14 @@ def test_top_k_of_scores_laid_out_by_columns(n_items):
     assert (top_k(products(users, items), 5) == (users @ items.T).topk(5).indices).all()
 
 
-@pytest.mark.parametrize("depth", [0, 1, 2, 3])
+@pytest.mark.parametrize("depth", [0, 1, 2, 3, 4])
 def test_the_two_sides_add_up_to_the_whole_propagation(depth):
     pairs, nodes = sparse.random(5, 8, 0.5, "csr", random_state=0), torch.randn(13, 3)
     block = SparseMatrix(graphs.normalised_pairs(pairs))
 
     def by_sides(start):
-        users = graphs.propagate_one_side(block, depth, start[:5], from_users=True)
-        return users + graphs.propagate_one_side(block, depth, start[5:])
+        users = torch.cat(graphs.propagate_one_side(block, depth, start[:5], from_users=True))
+        return (users + torch.cat(graphs.propagate_one_side(block, depth, start[5:]))) / (depth + 1)
 
     whole = with_gradients(lambda start: graphs.propagate(graphs.adjacency(pairs), start, depth), nodes)
     assert_close(with_gradients(by_sides, nodes), whole)
@@ -96,7 +103,7 @@ def test_holding_gives_exact_losses_and_the_sum_of_the_steps_gradients(build, na
     assert_close(fast[1:], plain[1:], atol=1e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["VBPR", "SLMRec", "LGMRec", "SGFD", "TMFUN", "DAMRS", "BM3"])
+@pytest.mark.parametrize("name", ["VBPR", "SLMRec", "MGCN", "LGMRec", "SGFD", "TMFUN", "DAMRS", "BM3"])
 def test_repeats_kept_with_a_count_of_zero_give_the_same_loss(build, monkeypatch, name):
     model, batches = build(name, **{"dropout": 0} if name == "BM3" else {})
     batch, totals = next(iter(batches)), []

@@ -7,6 +7,6 @@ dropout: 0.5                         # of the memberships; the authors give the 
 global_weight: 0.3                   # alpha
 temperature: 0.2
 contrastive_weight: 1.0e-4           # on a sum, so it is tied to the batch size
-contrast_sample_size: 2048           # of more nodes than this, a random sample stands for all in the contrast
+contrast_sample_size: 512            # of more nodes than this, a random sample stands for all in the contrast
 reg_weight: 1.0e-6
 noisy_ranking: false                 # true keeps the Gumbel noise in evaluation, as the reference does

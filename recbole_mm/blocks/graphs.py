@@ -76,15 +76,20 @@ def propagate(
     return result.mul_(1 / (layers + 1)) if layers and combine == "mean" else result
 
 
-def propagate_one_side(pairs: SparseMatrix, layers: int, start: Tensor, *, from_users: bool = False) -> Tensor:
-    """`propagate` of the items' or the users' rows alone, with zeros on the other side, at half the cost.
+def propagate_one_side(
+    pairs: SparseMatrix, layers: int, start: Tensor, *, from_users: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The sum of layers 0 to L of the items' or the users' rows, with zeros on the other side, at half the cost.
 
-    `pairs` is the users x items block of the graph.
+    `pairs` is the users x items block of the graph. The result is the users' rows and the items'.
     """
-    steps = (pairs.transposed_times, pairs) if from_users else (pairs, pairs.transposed_times)
-    latest = start / (layers + 1)
-    sides = [latest, latest.new_zeros(pairs.rows.shape[from_users], start.shape[1])]
-    for layer in range(layers):
-        latest = steps[layer % 2](latest)
-        sides[1 - layer % 2] = sides[1 - layer % 2] + latest if layer else latest
-    return torch.cat(sides if from_users else sides[::-1])
+    across, back = (pairs.transposed_times, pairs) if from_users else (pairs, pairs.transposed_times)
+    own, other = start, None
+    for _ in range(layers // 2):
+        other = across(own)
+        own = back(other).add_(start)
+    if layers % 2:
+        other = across(own)
+    if other is None:
+        other = start.new_zeros(pairs.rows.shape[from_users], start.shape[1])
+    return (own, other) if from_users else (other, own)

@@ -50,19 +50,32 @@ def bpr(
     return (terms.mean() if reduction == "mean" else terms.sum()) / -math.log(base)
 
 
+class _SquareSum(torch.autograd.Function):
+    """One pass each way, where `square().sum()` and `norm()` take three or four."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        ctx.save_for_backward(rows)
+        return torch.linalg.vector_norm(rows.float(), dim=-1).square().sum()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return ctx.saved_tensors[0] * (2 * gradient)
+
+
 def squared_norm(*batches: Tensor) -> Tensor:
     """Half the squared length of every row, summed, per row of one batch."""
-    return torch.stack([batch.square().sum() for batch in batches]).sum() / (2 * len(batches[0]))
+    return torch.stack([_SquareSum.apply(batch) for batch in batches]).sum() / (2 * len(batches[0]))
 
 
 def frobenius_norm(*batches: Tensor) -> Tensor:
     """The sum of the batches' norms, not squared, per row of one batch."""
-    return torch.stack([batch.norm() for batch in batches]).sum() / len(batches[0])
+    return torch.stack([_SquareSum.apply(batch) for batch in batches]).clamp(min=1e-24).sqrt().sum() / len(batches[0])
 
 
 def mean_square(*batches: Tensor) -> Tensor:
     """The sum of the batches' mean squared entries."""
-    return torch.stack([batch.square().mean() for batch in batches]).sum()
+    return torch.stack([_SquareSum.apply(batch) / batch.numel() for batch in batches]).sum()
 
 
 def info_nce(

@@ -33,3 +33,9 @@ def padded_distinct(ids: Tensor) -> Distinct:
     values, first = ids.sort(stable=True)
     position = torch.searchsorted(values, ids.contiguous())
     return Distinct(values, first, torch.zeros_like(ids).index_add_(0, position, torch.ones_like(ids)), position)
+
+
+def every(ids: Tensor) -> Distinct:
+    """Each entry on its own, repeated or not."""
+    places = torch.arange(len(ids), device=ids.device)
+    return Distinct(ids, places, torch.ones_like(ids), places)

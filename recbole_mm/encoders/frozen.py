@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from dataset_converters.errors import InputError
 from dataset_converters.files import cache_folder
+from recbole_mm.allocator import keep_freed_memory
 from recbole_mm.data.content import Content, Files, Images, Raw, ReadyVectors, Texts, Videos
 from recbole_mm.encoders import hub
 from recbole_mm.encoders.cache import Cache
@@ -183,7 +184,12 @@ def _precision(config: Options) -> torch.dtype:
 
 class _FrozenTower:
     def __init__(self, tower: Tower, device: torch.device, precision: torch.dtype) -> None:
+        keep_freed_memory()
+        tower.fold_batch_norms()
         self.tower, self.device, self.precision = tower.to(device), device, precision
+        for layer in tower.modules():
+            if isinstance(layer, torch.nn.Conv2d):
+                layer.weight.data = layer.weight.contiguous(memory_format=torch.channels_last)  # as the pixels are
         self.prepare = tower.prepare
         self.batch_size = (8 if isinstance(tower, ImageTower) else 64) * (8 if device.type == "cuda" else 1)
 

@@ -65,6 +65,13 @@ class Tower(nn.Module):
         trained = self if top_layers > len(stack) else stack[len(stack) - top_layers :]
         trained.requires_grad_(True)
 
+    def fold_batch_norms(self) -> None:
+        """Merges each into the convolution before it, which spares a pass over the activations. Only if frozen."""
+        for layer in list(self.modules()):
+            convolution, norm = getattr(layer, "convolution", None), getattr(layer, "normalization", None)
+            if type(convolution) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                layer.convolution, layer.normalization = nn.utils.fuse_conv_bn_eval(convolution, norm), nn.Identity()
+
     def train(self, mode: bool = True) -> "Tower":
         # With dropout or batch statistics, an item's states would depend on its slice of the catalogue.
         return super().train(False)

@@ -36,10 +36,8 @@ class BM3(MultiModalRecommender):
     def views(self, rows: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """The prediction and the target, at unit length. A node that the batch repeats keeps its mask."""
         found = distinct(nodes)
-        kept = rows.new_empty(len(found.ids), rows.shape[1]).uniform_() >= self.config["dropout"]
-        return losses.unit(self.predictor(rows)), losses.unit(
-            rows.detach() * kept.to(rows).index_select(0, found.position)
-        )
+        kept = rows.new_empty(len(found.ids), rows.shape[1]).uniform_().ge_(self.config["dropout"])
+        return losses.unit(self.predictor(rows)), losses.unit(kept.index_select(0, found.position).mul_(rows.detach()))
 
     def loss(self, batch: Batch) -> Tensor:
         users, items = self.encode()
@@ -50,7 +48,7 @@ class BM3(MultiModalRecommender):
             content, content_target = self.views(rows, batch.positives)
             alignment = _distance(content, item_target) + _distance(content, content_target)
             loss = loss + self.config["contrastive_weight"] * alignment
-        return loss + self.config["reg_weight"] * losses.frobenius_norm(items[1:], users[1:])
+        return loss + self.config["reg_weight"] * losses.frobenius_norm(items, users)
 
 
 def _distance(prediction: Tensor, target: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks.repeats import distinct, every
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.item_graphs import knn_graph
@@ -44,11 +45,13 @@ class MGCN(MultiModalRecommender):
         """D, row by row."""
         stacked = torch.stack(views)
         common = (self.scorer(stacked).softmax(0) * stacked).sum(0)
-        specific = (gate(behaviour) * (view - common) for gate, view in zip(self.taste_gates, views, strict=True))
-        return sum(specific, common) / (len(views) + 1)
+        total = common
+        for gate, view in zip(self.taste_gates, views, strict=True):
+            total = total.addcmul(gate(behaviour), view - common)
+        return total / (len(views) + 1)
 
-    def encode(self, batch: Batch | None = None) -> tuple[Tensor, Tensor]:
-        """C and D, of all nodes or of the batch's three sets of rows."""
+    def encode(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+        """C and D of these users, above those of these items."""
         ids = self.split(self.ids)[1]
         gates = self.held(lambda: [gate(rows) for gate, rows in zip(self.input_gates, self.view_inputs(), strict=True)])
         spread = [
@@ -56,24 +59,29 @@ class MGCN(MultiModalRecommender):
             for graph, gate in zip(self.item_graphs, gates, strict=True)
         ]
         behaviour = graphs.propagate(self.graph, self.ids, self.config["n_layers"])
-        if batch is None:
-            return behaviour, self.fuse(behaviour, [torch.cat([self.to_users @ items, items]) for items in spread])
-        behaviour, to_users = torch.cat(self.batch_rows(behaviour, batch)), self.to_users.chosen_rows(batch.users)
-        views = [torch.cat([to_users(items), items.index_select(0, batch.items)]) for items in spread]
-        return behaviour, self.fuse(behaviour, views)
+        behaviour = behaviour.index_select(0, torch.cat([users, items + self.n_users]))
+        to_users = self.to_users.chosen_rows(users)
+        return behaviour, self.fuse(
+            behaviour, [torch.cat([to_users(rows), rows.index_select(0, items)]) for rows in spread]
+        )
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.split(torch.add(*self.encode()))
+        return self.split(torch.add(*self.encode(*self.everyone())))
 
     def loss(self, batch: Batch) -> Tensor:
-        behaviour, side = self.encode(batch)
-        rows = (behaviour + side).chunk(3)
+        # Under dropout, the rows of one node differ.
+        users, items = map(every if self.config["dropout"] else distinct, (batch.users, batch.items))
+        behaviour, side = self.encode(users.ids, items.ids)
+        places = torch.cat([users.position, len(users.ids) + items.position])
+        rows = (behaviour + side).index_select(0, places).chunk(3)
         contrast = sum(
-            # Under dropout, the rows of one node differ.
             losses.info_nce(
-                first, second, self.config["temperature"], ids=None if self.config["dropout"] else (ids, ids)
+                side.index_select(0, own.ids),
+                behaviour.index_select(0, own.ids),
+                self.config["temperature"],
+                counts=own.counts,
             )
-            for first, second, ids in zip(side.chunk(3), behaviour.chunk(3), batch[:2], strict=False)
+            for own in map(distinct, places.chunk(3)[:2])
         )
         penalty = losses.squared_norm(*rows)
         return losses.bpr(*rows) + self.config["reg_weight"] * penalty + self.config["contrastive_weight"] * contrast

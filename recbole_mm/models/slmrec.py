@@ -34,19 +34,22 @@ class SLMRec(MultiModalRecommender):
             self.id_heads.append(nn.Sequential(*(layers.affine(*pair, "uniform") for pair in widths)))
             self.modality_heads.append(layers.affine(width, after, "uniform"))
 
-    def nodes(self, rows: Tensor) -> Tensor:
-        """Propagation is linear, so the users' table, which all channels share, is spread once."""
-        shared = self.spread(self.channels.users, from_users=True).index_select(0, rows)
-        contents = self.held(lambda: [self.spread(content) for content in self.channels.project()])
-        own = [self.spread(self.channels.items), *contents]
-        return torch.cat([shared + channel.index_select(0, rows) for channel in own], dim=1)
+    def encode(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+        """Their [C_0 | C_1 ...]. Propagation is linear, so the users' table, which all share, is spread once."""
+        contents = self.held(lambda: [side for rows in self.channels.project() for side in self.spread(rows)])
+        shared, own = self.spread(self.channels.users, from_users=True), [*self.spread(self.channels.items), *contents]
+
+        def chosen(side: int, rows: Tensor) -> Tensor:
+            channels = torch.stack([channel.index_select(0, rows) for channel in own[side::2]], dim=1)
+            return (channels + shared[side].index_select(0, rows)[:, None]).flatten(1) / (self.config["n_layers"] + 1)
+
+        return chosen(0, users), chosen(1, items)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        users, items = self.everyone()
-        return self.channels.read(*self.split(self.nodes(torch.cat([users, items + self.n_users]))))
+        return self.channels.read(*self.encode(*self.everyone()))
 
     def loss(self, batch: Batch) -> Tensor:
-        users, items = self.nodes(torch.cat([batch.users, batch.positives + self.n_users])).chunk(2)
+        users, items = self.encode(batch.users, batch.positives)
         loss = losses.info_nce(*self.channels.read(users, items), self.config["temperature"], ids=batch[:2])
         anchor, *modalities = items.chunk(self.channels.count, dim=1)
         for id_head, head, rows in zip(self.id_heads, self.modality_heads, modalities, strict=True):

@@ -45,4 +45,4 @@ class SMORE(MGCN):
         *own, fused = views
         attended = [*(query(fused) * view for query, view in zip(self.queries, own, strict=True)), fused]
         gated = [self.dropout(gate(behaviour)) * view for gate, view in zip(self.taste_gates, attended, strict=True)]
-        return torch.stack(gated).mean(0)
+        return reduce(torch.add, gated) / len(gated)
