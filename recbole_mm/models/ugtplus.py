@@ -50,7 +50,7 @@ class UGTPlus(MultiModalRecommender):
         owned, offered = spectra.interaction_factors(self.pairs, config["factor_size"])
         shrunk, rescaled = spectra.ease_factors(self.pairs, config["ease_size"], config["ease_penalty"])
         return [
-            blend.Part(torch.ones(self.n_users, 1), one, torch.cat([fame, fame**2, fame == 0], dim=1)),
+            blend.Part(torch.ones(self.n_users, 1), one, torch.cat([fame, fame**2], dim=1)),
             blend.Part(functional.normalize(history @ owned), offered, one),
             blend.Part(history @ shrunk, rescaled, one),
             *(blend.Part(functional.normalize(history @ rows), rows, torch.cat([one, fame], 1)) for rows in whitened),
@@ -120,4 +120,4 @@ class UGTPlus(MultiModalRecommender):
 
 def _laid_out(gnn: float, fame: float, factors: float, ease: float, *contents: float) -> Tensor:
     """The blend's weights, with none on each part's further traits."""
-    return torch.tensor([gnn, fame, 0, 0, factors, ease, *(weight for first in contents for weight in (first, 0))])
+    return torch.tensor([gnn, fame, 0, factors, ease, *(weight for first in contents for weight in (first, 0))])
