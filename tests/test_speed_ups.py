@@ -128,6 +128,21 @@ def test_a_step_never_waits_for_the_device(build, monkeypatch, name):
     assert loss.is_meta
 
 
+@pytest.mark.parametrize("learner", [torch.optim.Adam, torch.optim.SGD])
+def test_one_step_that_stands_for_ten_goes_as_far_on_noisy_gradients(learner):
+    torch.manual_seed(0)
+    gradients, (each, summed) = 0.05 + torch.randn(30, 10, 2000), (torch.zeros(2000) for _ in range(2))
+    often, seldom = (learner([weight], lr=0.01) for weight in (each, summed))
+    for ten in gradients:
+        for each.grad in ten:
+            often.step()
+        summed.grad = ten.sum(0)
+        with held.standing_for(seldom, 10, 10):
+            seldom.step()
+    assert float(summed.mean()) == pytest.approx(float(each.mean()), rel=0.15)
+    assert seldom.param_groups[0]["lr"] == 0.01
+
+
 def test_the_trainer_updates_wide_maps_less_often(train, monkeypatch):
     monkeypatch.setattr(layers, "WIDE", 1)
     result = train("VBPR", train_batch_size=16, wide_map_interval=4, epochs=1)

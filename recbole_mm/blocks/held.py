@@ -52,3 +52,25 @@ def holding(model: nn.Module | None) -> Iterator[Callable[[], None]]:
     finally:
         for hold in holds:
             hold.pending, hold.outputs, hold.copies = None, (), []
+
+
+@contextmanager
+def standing_for(optimizer: torch.optim.Optimizer, steps: int, usual_steps: int) -> Iterator[None]:
+    """Lets one step on the sum of several steps' gradients go as far as they would have.
+
+    For Adam this is the square-root scaling rule (Malladi et al., NeurIPS 2022).
+    """
+    before = [dict(group) for group in optimizer.param_groups]
+    for group in optimizer.param_groups:
+        if "betas" in group:
+            group["betas"] = tuple(beta**usual_steps for beta in group["betas"])
+        if not isinstance(optimizer, torch.optim.SGD | torch.optim.Adagrad):
+            group["lr"] *= steps**0.5
+        group["weight_decay"] = group.get("weight_decay", 0) * steps ** (
+            0.5 if type(optimizer) is torch.optim.AdamW else 1
+        )
+    try:
+        yield
+    finally:
+        for group, stored in zip(optimizer.param_groups, before, strict=True):
+            group.update(stored)

@@ -48,7 +48,7 @@ class LGMRec(MultiModalRecommender):
             logits = logits - torch.rand_like(logits).clamp_(min=1e-20).log_().neg_().log_()
         members, dropout = (logits / self.config["temperature"]).softmax(0), self.config["dropout"]
         if self.training:
-            members = members * torch.rand_like(members).ge_(dropout).div_(1 - dropout)
+            members = members * torch.rand_like(members).ge_(dropout).div_(max(1 - dropout, 1e-12))
         return members.T
 
     def encode(self, batch: Batch | None = None) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:

@@ -168,23 +168,27 @@ class MultiModalTrainer(Trainer):
         holds = interval > 1 and layers.has_wide_frozen_features(self.model)
         with held.holding(self.model if holds else None) as release:
             for step, batch in enumerate(batches, 1):
-                self.optimizer.zero_grad()
                 rows, weight = processes.share_of(len(batch))
                 with torch.autocast(self.device.type, torch.bfloat16, enabled=self.enable_amp):
                     loss = weight * (loss_func or self.model.calculate_loss)(batch[rows].to(self.device))
-                loss.backward()
-                if step % interval == 0 or step == steps:
-                    release()
-                processes.add_gradients(self.model.parameters())
-                if self.clip_grad_norm:
-                    torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
-                self.optimizer.step()
+                self._step(loss.backward)
+                if holds and (step % interval == 0 or step == steps):
+                    with held.standing_for(self.optimizer, (step - 1) % interval + 1, interval):
+                        self._step(release)
                 self.model.after_step()
                 total += loss.detach()
         total = processes.summed(total)
         if not math.isfinite(total):
             raise InputError(f"The loss became {total.item()} in epoch {epoch_idx + 1}. Lower the learning rate.")
         return total.item()
+
+    def _step(self, backward: Callable[[], object]) -> None:
+        self.optimizer.zero_grad()
+        backward()
+        processes.add_gradients(self.model.parameters())
+        if self.clip_grad_norm:
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
+        self.optimizer.step()
 
     @torch.no_grad()
     def evaluate(
