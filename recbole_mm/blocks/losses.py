@@ -10,7 +10,8 @@ from torch.nn import functional
 from recbole_mm.blocks.repeats import distinct
 
 MIN_TEMPERATURE = 0.02
-_LOGITS_A_BLOCK = 2**19  # on a CPU, few enough to stay in its cache
+_LOGITS_A_BLOCK = 2**20  # on a CPU, few enough to stay in its cache
+_ROW_MULTIPLE = 16  # other numbers of rows slow the products down
 
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
@@ -120,23 +121,26 @@ class _LogPartition(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, weights: Tensor, counts: Tensor, bounded: bool) -> Tensor:
-        size = max(_LOGITS_A_BLOCK * (1 if left.is_cpu else 256) // len(right), 32)
-        total, for_left, for_right = left.new_zeros(()), [], right.new_zeros(right.T.shape)
-        counted, columns = right * counts[:, None], right.T.contiguous()
+        n_right, spare = len(right), -len(right) % _ROW_MULTIPLE
+        right, counts = torch.cat([right, right[:1].expand(spare, -1)]), functional.pad(counts, (0, spare))
+        size = max(_LOGITS_A_BLOCK * (1 if left.is_cpu else 128) // len(right), 32)
+        total, for_left, for_right = left.new_zeros(()), [], torch.zeros_like(right)
+        # In base 2, where the exponential is faster.
+        counted, columns = right * counts[:, None], right.T.contiguous() / math.log(2)
         with torch.autocast(left.device.type, enabled=False):
             for rows, row_weights in zip(left.split(size), weights.split(size), strict=True):
                 logits = rows @ columns
                 if not bounded:
                     peak = logits.amax(1)
                     logits.sub_(peak[:, None])
-                    total += row_weights @ peak
-                odds = logits.exp_()
+                    total += row_weights @ peak * math.log(2)
+                odds = logits.exp2_()
                 sums = odds @ counts
                 total += row_weights @ sums.log()
                 scale = (row_weights / sums)[:, None]
                 for_left.append(scale * (odds @ counted))
-                for_right.addmm_((scale * rows).T, odds)
-        ctx.save_for_backward(torch.cat(for_left), (for_right * counts).T)
+                for_right.addmm_(odds.T, scale * rows)
+        ctx.save_for_backward(torch.cat(for_left), (for_right * counts[:, None])[:n_right])
         return total
 
     @staticmethod

@@ -24,7 +24,6 @@ from recbole_mm.training.batches import Batches, has_plain_negatives
 from recbole_mm.training.ranking import Ranking, hit_table
 
 Metrics = dict[str, float]
-_MIN_MAP_UPDATES = 6  # in an epoch
 _PROGRESS = (
     "start_epoch",
     "cur_step",
@@ -163,7 +162,7 @@ class MultiModalTrainer(Trainer):
         for group in self.optimizer.param_groups:
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * decay
         total, steps = torch.zeros((), device=self.device), len(train_data)
-        interval = min(self.config["wide_map_interval"], math.ceil(steps / _MIN_MAP_UPDATES))
+        interval = min(self.config["wide_map_interval"], steps // 2)
         batches = tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress)
         holds = interval > 1 and layers.has_wide_frozen_features(self.model)
         with held.holding(self.model if holds else None) as release:
