@@ -6,3 +6,4 @@ text_weight: 0.9                     # in the item graph; the other modalities s
 edge_dropout: 0.8
 modality_loss_weight: 0.001          # MMRec calls it reg_weight
 trainable_features: false            # true also trains the feature tables, as MMRec does
+wide_map_interval: 20

@@ -6,3 +6,4 @@ initial_graph_share: 0.9             # c: of the graph from the features as give
 reg_weight: 0.0
 learning_rate_decay: 0.96
 trainable_features: false            # true also trains the feature tables, as MMRec does
+wide_map_interval: 1                 # its maps learn only once an epoch anyway

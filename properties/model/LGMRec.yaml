@@ -10,3 +10,4 @@ contrastive_weight: 1.0e-4           # on a sum, so it is tied to the batch size
 contrast_sample_size: 512            # of more nodes than this, a random sample stands for all in the contrast
 reg_weight: 1.0e-6
 noisy_ranking: false                 # true keeps the Gumbel noise in evaluation, as the reference does
+wide_map_interval: 20

@@ -7,3 +7,4 @@ temperature: 0.2
 reg_weight: 1.0e-4
 learning_rate_decay: 0.96
 trainable_features: false            # true also trains the feature tables, as MMRec does
+wide_map_interval: 20

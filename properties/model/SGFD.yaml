@@ -5,3 +5,4 @@ label_field: ""                      # the category; by default the first field,
 semantic_weight: 0.1                 # a
 distillation_weight: 1.0             # b
 temperature: 10.0                    # tau
+wide_map_interval: 10

@@ -47,7 +47,7 @@ class MultiModalRecommender(GeneralRecommender):
     # A subclass with no file in properties/model declares its options like this.
     defaults: ClassVar[dict[str, Any]] = {
         "learning_rate_decay": 1.0,  # the factor over 50 epochs
-        "wide_map_interval": 20,  # most steps between two updates of the layers next to wide, frozen features
+        "wide_map_interval": 10,  # most steps between two updates of the layers next to wide, frozen features
     }
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
