@@ -7,6 +7,7 @@ import sys
 
 import hypothesis
 import pytest
+import threadpoolctl
 import torch
 from publisher import publishing
 from recbole.utils import init_seed
@@ -19,6 +20,11 @@ from recbole_mm.training.run import loaders
 
 hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+    threadpoolctl.threadpool_limits(1)
 
 WORDS = ["wool", "leather", "linen", "silk", "denim", "cotton", "shirt", "skirt", "boot", "hat", "in", "to", "."]
 
@@ -65,7 +71,7 @@ def small_shop(tmp_path_factory):
 @pytest.fixture
 def train(small_shop):
     def run(model="UGT", dataset=small_shop, **options):
-        return recbole_mm.train(model, dataset, **{"epochs": 2, "show_progress": False, "use_gpu": False} | options)
+        return recbole_mm.train(model, dataset, **{"epochs": 2, "show_progress": False} | options)
 
     return run
 
@@ -75,10 +81,10 @@ def build(small_shop):
     """A fresh model, with its training batches."""
 
     def make(model="UGT", dataset=small_shop, **options):
-        config = Settings(model, dataset, options={"show_progress": False, "use_gpu": False} | options)
+        config = Settings(model, dataset, options={"show_progress": False} | options)
         batches, _, _ = loaders(config, MultiModalDataset(config))
         init_seed(config["seed"], True)
-        return config.model_class(config, batches.dataset), batches
+        return config.model_class(config, batches.dataset).to(config["device"]), batches
 
     return make
 

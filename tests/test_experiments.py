@@ -24,7 +24,7 @@ from recbole_mm.registry import PROPERTIES
 from recbole_mm.settings import Settings
 from recbole_mm.training import run
 
-QUICK = {"epochs": 2, "show_progress": False, "use_gpu": False}
+QUICK = {"epochs": 2, "show_progress": False}
 
 
 @pytest.fixture
