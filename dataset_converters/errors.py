@@ -1,6 +1,7 @@
 """The one error that a user's mistake raises."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -13,6 +14,13 @@ def nearest(name: str, known: Iterable[str], otherwise: str = "") -> str:
     spellings = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(name.lower(), spellings, n=1)
     return f"Did you mean '{spellings[matches[0]]}'?" if matches else otherwise
+
+
+def full_disk(error: BaseException | None) -> OSError | None:
+    """The lack of space behind `error`, if that is its cause. Libraries wrap it in errors of their own."""
+    while error and not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+        error = error.__cause__ or error.__context__
+    return error if isinstance(error, OSError) else None
 
 
 def first_line(error: BaseException) -> str:

@@ -14,7 +14,7 @@ import platformdirs
 import psutil
 import yaml
 
-from dataset_converters.errors import InputError
+from dataset_converters.errors import InputError, full_disk
 
 
 def cache_folder(setting: str | None) -> Path:
@@ -36,6 +36,10 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(path)
+    except Exception as error:
+        if cause := full_disk(error):
+            raise OSError(cause.errno, cause.strerror, str(path)) from None
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
@@ -82,5 +86,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return {str(name): value for name, value in (values or {}).items()}
 
 
+def as_yaml(values: dict[str, Any]) -> str:
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
 def write_yaml(path: Path, values: dict[str, Any]) -> None:
-    write_text(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+    write_text(path, as_yaml(values))

@@ -20,6 +20,7 @@ from dataset_converters.vectors import Vectors
 FORMAT_VERSION = 1
 MANIFEST = "dataset.yaml"
 CONTENT = "items.jsonl"
+UNLISTED = "items not in the items table"
 
 
 @dataclass
@@ -63,7 +64,7 @@ def write_folder(shop: Shop, out: Path) -> dict[str, int]:
         "items": len(catalogue),
         "interactions": len(interactions),
         "repeated pairs merged": len(shop.interactions) - len(interactions),
-        "items not in the items table": len(catalogue) - len(shop.items) if len(shop.items) else 0,
+        UNLISTED: len(catalogue) - len(shop.items) if len(shop.items) else 0,
         "items with text": int((texts != "").any(axis=1).sum()),
         "items with an image": len(shop.images),
         **({"items with a video": len(shop.videos)} if shop.videos else {}),

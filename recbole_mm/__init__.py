@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from recbole_mm.serving.recommender import Recommender
     from recbole_mm.training.run import resume, train
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Entry",
     "InputError",

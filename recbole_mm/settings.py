@@ -2,7 +2,9 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +12,19 @@ import recbole
 import torch
 from recbole.config import Config
 from recbole.evaluator import metric_types, smaller_metrics
-from recbole.utils import ModelType, general_arguments, get_model, training_arguments
+from recbole.utils import InputType, ModelType, general_arguments, get_model, training_arguments
 
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.files import read_yaml
+from recbole_mm import stock_options
+from recbole_mm.blocks import processes
 from recbole_mm.options import checked, choice, refusals, unknown_option
-from recbole_mm.registry import ALIASES, PROPERTIES, is_multi_modal, model_names
+from recbole_mm.registry import ALIASES, PLAIN_MODELS, PROPERTIES, is_multi_modal, model_names
 
 _STOCK_MODELS = Path(recbole.__file__).parent / "properties" / "model"
 _RANKING_TYPES = (ModelType.GENERAL, ModelType.TRADITIONAL, ModelType.CONTEXT)
-_LEARNERS = ("adam", "adamw", "sgd", "adagrad", "rmsprop", "sparse_adam")
+_LEARNERS = ("adam", "adamw", "sgd", "adagrad", "rmsprop")  # sparse_adam needs sparse gradients, which no model gives
+_PRETRAINED = ("image_encoder", "text_encoder", "pretrained_file", "pretrained_tokenizer")
 
 
 def stock_model_names() -> list[str]:
@@ -28,7 +33,7 @@ def stock_model_names() -> list[str]:
 
 def find_model(name: str) -> Any:
     """The class of one of our models or of RecBole's, named in any letter case."""
-    names = [*stock_model_names(), *model_names()]
+    names = [*stock_model_names(), *model_names(), *PLAIN_MODELS]
     spellings = {known.lower(): ALIASES.get(known, known) for known in [*names, *ALIASES]}
     try:
         model = get_model(spellings.get(name.lower(), name))
@@ -42,6 +47,10 @@ def find_model(name: str) -> Any:
             f"{model.__name__} is a {model.type.name.lower()} model, which needs other data or another split. "
             "Run it with RecBole's own run_recbole."
         )
+    if model.__name__ == "Pop":
+        from recbole_mm.models.popular import Pop
+
+        return Pop
     return model
 
 
@@ -54,21 +63,35 @@ class Settings(Config):
         self,
         model: str | None = None,
         dataset: Path | str | None = None,
-        config_files: Sequence[Path | str] = (),
+        config_files: Sequence[Path | str | Mapping[str, Any]] = (),
         options: Mapping[str, Any] | None = None,
         *,
         makes_data: bool = True,
+        may_be_idle: Collection[str] = (),
     ) -> None:
+        """An option that would have no effect is refused. One in `may_be_idle` is left out, and listed in `idle`."""
         self.makes_data = makes_data  # read by the plugin: whether a missing named dataset is downloaded
-        from_files = {name: value for path in config_files for name, value in read_yaml(Path(path)).items()}
+        layers = (file if isinstance(file, Mapping) else read_yaml(Path(file)) for file in config_files)
+        from_files = {name: value for layer in layers for name, value in layer.items()}
         named_model, named_dataset = from_files.pop("model", "UGT"), from_files.pop("dataset", "demo")
-        self._from_files, self._options = from_files, copy.deepcopy(dict(options or {}))
-        location = Path(str(dataset or named_dataset))
-        if len(location.parts) > 1:
-            self._options["data_path"] = str(location.parent)
+        self._from_files, self._options = copy.deepcopy((from_files, dict(options or {})))
+        self._may_be_idle = may_be_idle
+        name = self._locate(dataset or str(named_dataset))
         with refusals("use these settings"):
-            super().__init__(find_model(str(model or named_model)), location.name)
+            super().__init__(find_model(str(model or named_model)), name)
         self._check_together()
+
+    def _locate(self, dataset: Path | str) -> str:
+        """The dataset's name. A path, however it is spelt, also sets `data_path`."""
+        path = Path(dataset).expanduser()
+        spelt_as_path = len(path.parts) != 1 or (path.is_dir() if isinstance(dataset, Path) else dataset != path.name)
+        if not spelt_as_path:
+            return path.name
+        path = Path(os.path.abspath(path))  # noqa: PTH100  (resolving a link would change the name)
+        parent = self._options.setdefault("data_path", str(path.parent))
+        if Path(parent).expanduser().resolve() != path.parent.resolve():
+            raise InputError(f"The dataset {dataset} is a path, so data_path={parent} would have no effect. Give one.")
+        return path.name
 
     def _load_cmd_line(self) -> dict[str, Any]:
         return {}
@@ -84,12 +107,13 @@ class Settings(Config):
             if name in defaults:
                 # Stock models' files often give a whole number as the default of a real one.
                 whole = is_multi_modal(self.model_class) or name in general_arguments + training_arguments
-                self.given[name] = checked(name, value, defaults[name], whole_numbers=whole)
+                self.given[name] = checked(name, value, _example(name, value, defaults[name]), whole_numbers=whole)
             # One file may serve several models.
             elif name in self._options or name not in _options_of_all_models():
                 raise unknown_option(
                     name, self.model, [*defaults, "model", "dataset", "config_files", "output_dir", "resume"]
                 )
+        self._drop_idle(defaults)
         self._resolved = defaults | self.given
         for metric in map(str, self._resolved["metrics"]):
             if metric.lower() not in metric_types:
@@ -97,15 +121,39 @@ class Settings(Config):
                 raise InputError(f"There is no metric '{metric}'. {hint}")
         return copy.deepcopy(self._resolved) | {"MODEL_TYPE": model_type}
 
+    def _drop_idle(self, defaults: Mapping[str, Any]) -> None:
+        for name, keys in stock_options.KEYS.items():
+            for key in self.given.get(name) or ():
+                if key not in keys:
+                    raise InputError(f"{name} has no key '{key}'. {nearest(str(key), keys, 'Use ' + ', '.join(keys))}")
+        self.idle: dict[str, str] = {}
+        for path, reason in stock_options.idle_options(self.model_class, {**defaults, **self.given}).items():
+            name, _, key = path.partition(".")
+            given, usual = (self.given.get(name) or {}, defaults[name] or {}) if key else (self.given, defaults)
+            if (key := key or name) in given and given[key] != usual.get(key):
+                self.idle[name] = f"{path} would have no effect: {reason}."
+                if name not in self._may_be_idle:
+                    raise InputError(self.idle[name])
+                del given[key]
+
     def _init_device(self) -> None:
         # RecBole overwrites the devices that a scheduler has granted, and ignores `use_gpu`.
-        values = self.final_config_dict
-        if self.given.get("gpu_id", "0") != "0":
-            os.environ["CUDA_VISIBLE_DEVICES"] = values["gpu_id"]
-        on_gpu = values["use_gpu"] and values["gpu_id"] and torch.cuda.is_available()
-        values.update(single_spec=True, local_rank=0, device=torch.device("cuda" if on_gpu else "cpu"))
+        values, device = self.final_config_dict, torch.device("cpu")
+        if values["use_gpu"] and values["gpu_id"] not in ("", None):
+            device = _gpu(values["gpu_id"])
+        values.update(single_spec=True, local_rank=0, device=device)
 
     def _check_together(self) -> None:
+        if self["MODEL_INPUT_TYPE"] == InputType.PAIRWISE and self["train_neg_sample_args"]["distribution"] == "none":
+            raise InputError(f"{self['model']} learns from negatives, so train_neg_sample_args must draw some.")
+        if self["clip_grad_norm"] and "max_norm" not in self["clip_grad_norm"]:
+            raise InputError("clip_grad_norm needs a max_norm, as in '{max_norm: 5}'.")
+        if self["rm_dup_inter"] is not None:
+            choice(self, "rm_dup_inter", ("first", "last"))
+        if self["enable_scaler"] and self["device"].type != "cuda":
+            raise InputError("enable_scaler would have no effect: there is no GPU.")
+        if self["log_wandb"] and not (sys.modules.get("wandb") or find_spec("wandb")):
+            raise InputError("log_wandb needs Weights & Biases: pip install wandb.")
         self["learner"] = self["learner"].lower()
         choice(self, "learner", _LEARNERS)
         self["state"] = self["state"].upper()
@@ -138,13 +186,31 @@ class Settings(Config):
             "dataset": self["dataset"],
             "data_path": str(Path(self["data_path"]).parent),
         }
-        # A model fills in the options that it was left to choose.
-        chosen = {
-            name: self[name]
-            for name, value in self._resolved.items()
-            if value is None and isinstance(self[name], str | int)
+        folders = {
+            name: str(Path(self[name]).expanduser().absolute())
+            for name in _PRETRAINED
+            if self[name] and self[name] not in ("pixels", "words") and Path(self[name]).expanduser().exists()
         }
-        return place | self._resolved | chosen | place
+        return place | self._resolved | folders | place
+
+
+def _example(name: str, value: Any, default: Any) -> Any:
+    """A value of the option's type. Where None is allowed, it is spelt as in YAML or in Python."""
+    if name in stock_options.KINDS:
+        return None if value in ("None", "~", "null") else stock_options.KINDS[name]()
+    return default
+
+
+def _gpu(gpu_id: str) -> torch.device:
+    """`gpu_id` counts among the visible GPUs. Without any, the default falls back to the CPU."""
+    if gpu_id == "0":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")  # under torchrun, each process's own
+    if processes.launched() or gpu_id not in map(str, range(torch.cuda.device_count())):
+        raise InputError(
+            f"gpu_id={gpu_id} is not one of the {torch.cuda.device_count()} visible GPUs. "
+            "To use several, start with torchrun and leave it out."
+        )
+    return torch.device("cuda", int(gpu_id))
 
 
 def _options_of_all_models() -> set[str]:

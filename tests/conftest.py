@@ -1,9 +1,11 @@
 """Synthetic data and tiny random encoders. No test uses the network."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -66,6 +68,33 @@ def small_shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data") / "demo"
     generate_demo(folder, n_users=150, n_items=90)
     return folder
+
+
+@pytest.fixture
+def own_shop(small_shop):
+    """A copy that the test may change."""
+    return Path(shutil.copytree(small_shop, "data/demo"))
+
+
+@pytest.fixture
+def stopped_run(train, monkeypatch):
+    """A run that was interrupted after its last epoch, before the test."""
+
+    def run(model, *args, **options):
+        def interrupt(*_):
+            raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("recbole_mm.training.run._test", interrupt)
+            train(model, *args, output_dir="stopped", **options)
+        return Path("stopped")
+
+    return run
+
+
+@pytest.fixture
+def files_of():
+    return lambda folder: {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 @pytest.fixture

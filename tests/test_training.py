@@ -173,7 +173,7 @@ def test_a_failed_save_leaves_the_old_checkpoint():
     assert [path.name for path in Path().iterdir()] == ["state.pt"]
 
 
-@pytest.mark.parametrize("model", ["BPR", "LightGCN", "NeuMF", "Pop", "EASE", "ItemKNN", "MultiVAE", "RecVAE"])
+@pytest.mark.parametrize("model", ["BPR", "LightGCN", "NeuMF", "Popular", "EASE", "ItemKNN", "MultiVAE", "RecVAE"])
 def test_stock_models_get_recboles_own_result_on_our_items_and_split(train, small_shop, model):
     ours = train(model, epochs=1)
     shared = {"data_path": str(small_shop.parent), "epochs": 1, "use_gpu": False, "gpu_id": "", "show_progress": False}

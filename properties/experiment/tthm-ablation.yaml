@@ -1,4 +1,5 @@
 title: Ablations of TTHM (tables 6 to 8 and figures 7 to 9 of its paper)
+note: The paper averages 10 runs, which --seeds=10 gives, and its models have settings of its own.
 ablation: true
 settings: {metrics: [Precision, Recall, F1, NDCG], topk: [5, 10], valid_metric: NDCG@10}
 entries:

@@ -1,4 +1,7 @@
 title: Ablations of UGT (table 3 of its paper)
+note: >-
+  Unlike in the paper, training stops on validation Recall@20 after stopping_step, where the paper waits 50 epochs on the
+  validation loss, and the other settings are not tuned on each dataset.
 ablation: true
 settings: {mask_at_test: train}
 entries:

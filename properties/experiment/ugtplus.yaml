@@ -1,4 +1,5 @@
 title: UGTPlus against the strongest baselines, at the settings that validated best on Amazon Sports
+note: The baselines had less tuning than went into UGTPlus's defaults.
 settings: {mask_at_test: train}
 entries:
   UGTPlus:

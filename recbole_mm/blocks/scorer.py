@@ -1,7 +1,7 @@
 """A trained model reduced to arrays, and the lists that they give."""
 
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -14,6 +14,11 @@ Votes: TypeAlias = "sparse.csr_matrix | np.ndarray"
 _BLOCK = 256  # with fewer users, the time goes into reading the item vectors; odd numbers are slow too
 
 
+class Popularity(NamedTuple):
+    users: np.ndarray  # whether nothing is known of each user
+    scores: Tensor  # what those users get in place of the model's
+
+
 @dataclass(frozen=True)
 class Scorer:
     """s(u, i) = <users[u], items[i]> + the sum of votes[a, i] over the items a of histories[u]."""
@@ -22,21 +27,24 @@ class Scorer:
     items: Tensor
     histories: sparse.csr_matrix | None = None
     votes: "Votes | None" = None
-    stock_ties: bool = False  # equal scores fall as they do in RecBole
+    stock: bool = False  # of one of RecBole's models: it knows no content, and equal scores fall as they do there
+    popularity: Popularity | None = None
 
     def scores(self, rows: np.ndarray) -> Tensor:
         scores = products(self.users[torch.from_numpy(rows)], self.items)
-        if self.votes is None or self.histories is None:
-            return scores
-        votes = self.histories[rows] @ self.votes
-        return scores.add_(torch.as_tensor(votes.toarray() if sparse.issparse(votes) else votes).to(scores))
+        if self.votes is not None and self.histories is not None:
+            votes = self.histories[rows] @ self.votes
+            scores.add_(torch.as_tensor(votes.toarray() if sparse.issparse(votes) else votes).to(scores))
+        if self.popularity and self.popularity.users[rows].any():
+            scores[np.flatnonzero(self.popularity.users[rows])] = self.popularity.scores.to(scores)
+        return scores
 
     def best(self, rows: np.ndarray, hidden: sparse.csr_matrix, k: int, barred: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's best items and scores. `hidden` has a row for each; a hidden or barred item scores -inf."""
         scores = self.scores(rows).index_fill_(1, barred, -torch.inf)
         scores[np.arange(len(rows)).repeat(np.diff(hidden.indptr)), hidden.indices] = -torch.inf
         k = min(k, scores.shape[1])
-        columns = scores.topk(k).indices if self.stock_ties else top_k(scores, k)
+        columns = scores.topk(k).indices if self.stock else top_k(scores, k)
         return columns, scores.gather(1, columns)
 
     def blocks(self, n_rows: int, scores_at_once: int = 2_000_000) -> list[slice]:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from dataset_converters.errors import full_disk
 from recbole_mm import InputError, __version__
 from recbole_mm.cli import convert, experiments, models, recommend, train
 from recbole_mm.cli.parser import Parser
@@ -30,10 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        print(
-            f"error: {place}{error.strerror or error}. Check the path and that it can be used.",
-            file=sys.stderr,
-        )
+        mend = "Check the path and that it can be used."
+        if full_disk(error):
+            mend = "The disk is full. Free some space and try again; a run goes on with --resume."
+        print(f"error: {place}{error.strerror or error}. {mend}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

@@ -39,7 +39,8 @@ def tune(given: argparse.Namespace) -> None:
 
     tuning = tune(**settings_of(given, "model", "dataset", "params_file", "algo", "max_evals", "output_dir"))
     best = " ".join(f"{name}={value}" for name, value in tuning.search.best.options.items())
-    print(f"Best of {len(tuning.search.trials)} trials: {best}")
+    failed = sum(bool(trial.error) for trial in tuning.search.trials)
+    print(f"Best of {len(tuning.search.trials)} trials{f', of which {failed} failed' * bool(failed)}: {best}")
     print_result(tuning.result)
     print(f"Its settings: {tuning.folder / 'best.yaml'}")
 
@@ -51,6 +52,10 @@ def compare(given: argparse.Namespace) -> None:
     options = settings_of(given, "seeds", "experiment", "searches", "output_dir")
     datasets = comma_list(options.pop("datasets", given.dataset or "demo"))
     comparison = compare(given.models, datasets, **options)
-    print(*map(for_terminal, tables_of(comparison.scores)), f"Report: {comparison.folder / 'report.html'}", sep="\n\n")
+    print(
+        *map(for_terminal, tables_of(comparison.scores, comparison.notes)),
+        f"Report: {comparison.folder / 'report.html'}",
+        sep="\n\n",
+    )
     if comparison.failures:
         raise InputError(f"The tables lack what failed. {' '.join(comparison.failures)}")

@@ -40,6 +40,7 @@ def add_to(commands: Any) -> None:
 
 def _add_run_options(parser: Parser) -> None:
     parser.add_argument("folder", metavar="RUN", help="a run folder")
+    parser.add_argument("--include-unlisted", action="store_true", help="also items that the items table lacked")
     parser.add_argument("--new-items", metavar="FILE", help="a table like the items table, to rank with the catalogue")
     parser.add_argument("--images", metavar="DIR", help="the new items' photos, as in `convert table`")
     parser.add_argument("--videos", metavar="DIR", help="the new items' videos")
@@ -51,7 +52,9 @@ def _add_run_options(parser: Parser) -> None:
 def _load(given: argparse.Namespace) -> "Recommender":
     from recbole_mm import Recommender
 
-    recommender = Recommender(given.folder, as_tested=given.as_tested, data_path=given.data_path)
+    recommender = Recommender(
+        given.folder, as_tested=given.as_tested, include_unlisted=given.include_unlisted, data_path=given.data_path
+    )
     if given.new_items:
         content = {"image_dir": given.images, "video_dir": given.videos, "features": dict(given.feature)}
         recommender.add_items(given.new_items, web=web_of(given), **content)
@@ -69,8 +72,10 @@ def _ids(text: str, known: Collection[str]) -> list[str]:
 
 
 def recommend(given: argparse.Namespace) -> None:
-    from recbole_mm.pages import sheet_cell
+    from recbole_mm.pages import check_replaceable, sheet_cell
 
+    if given.html:
+        check_replaceable(Path(given.html))
     recommender = _load(given)
     candidates = None if given.candidates is None else _ids(given.candidates, recommender.item_ids)
     lists: Iterable[tuple[str, list[Recommendation]]]
@@ -124,5 +129,8 @@ def _write_gallery(
 def export(given: argparse.Namespace) -> None:
     from recbole_mm import export
 
-    counts = export(_load(given), given.out)
+    recommender = _load(given)
+    counts = export(recommender, given.out)
+    if left_out := len(recommender.user_ids) - counts["users"]:
+        print(f"{left_out:,} users have no history to make a vector from, and are left out.", file=sys.stderr)
     print(f"{counts['users']:,} users and {counts['items']:,} items, {counts['width']} wide: {given.out}")

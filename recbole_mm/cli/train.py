@@ -68,3 +68,13 @@ def print_result(result: "Result") -> None:
         chance = ", ".join(f"{name} {value:.4f}" for name, value in result.chance.get(part, {}).items())
         cells = (f"{metrics[name]:>13.4f}" if name in metrics else " " * 13 for name in names)
         print(f"{part:<5}", *cells, *[f"  chance: {chance}"] * bool(chance))
+    for part, counts in result.cold_users.items():
+        if any(counts.values()):
+            print(
+                f"{sum(counts.values()):,} {part} users have no training row: {counts['folded_in']:,} were folded in "
+                f"from their history, and {counts['popular']:,} got popular items."
+            )
+    if result.cold and result.cold_by_neighbours:
+        print(f"{result.model} cannot encode a new item, so cold items took the scores of their content neighbours.")
+    if result.cut_off:
+        print("The cap on epochs ended the training before validation did. More --epochs may do better.")

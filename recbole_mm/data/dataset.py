@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,21 +16,34 @@ from recbole.utils import FeatureType
 from scipy import sparse
 
 from dataset_converters.errors import InputError, nearest
+from recbole_mm.data import masks
 from recbole_mm.data.atomic import AtomicFile
 from recbole_mm.data.content import Content, file_digest
 from recbole_mm.data.fields import Field, read_fields
 from recbole_mm.data.new_items import NewItems
-from recbole_mm.data.sources import gather_content
+from recbole_mm.data.sources import gather_content, unlisted_items
 from recbole_mm.options import choice, refusals
 
 logger = logging.getLogger(__name__)
+
+_TIME_RANK = "time rank"  # RecBole holds times in single precision, to which today's are equal if two minutes apart
+
+
+class Digests(NamedTuple):
+    """One of these changes when anything does that a model could read of a dataset."""
+
+    data: str
+    split: str
+    content: str
 
 
 class MultiModalDataset(Dataset):
     """Content stays out of `item_feat`, all of which RecBole copies into every batch."""
 
     inter_feat: Any
-    hidden_parts: Sequence["MultiModalDataset"] = ()  # whose items are not ranked when this part is evaluated
+    train_pairs: sparse.csr_matrix  # of each part of the split
+    history: sparse.csr_matrix  # of the validation and test parts: the pairs that are known before them
+    negative_pairs: pd.DataFrame  # the interactions that `threshold` or a label of 0 rules out, in the users' own ids
     cold_pairs: pd.DataFrame  # the interactions that `cold_share` held out, in the users' own ids
     _parts: Sequence["MultiModalDataset"] = ()
     item_feat: Any
@@ -75,7 +88,7 @@ class MultiModalDataset(Dataset):
     def in_time_order(self) -> tuple[np.ndarray, np.ndarray]:
         """This part's users and items, sorted by user and then, if there are times, by time."""
         users, items = (self.inter_feat[field].numpy() for field in (self.uid_field, self.iid_field))
-        times = [self.inter_feat[self.time_field].numpy()] if self.time_field in self.inter_feat else []
+        times = [self.inter_feat[_TIME_RANK].numpy()] if _TIME_RANK in self.inter_feat else []
         order = np.lexsort([*times, users])
         return users[order], items[order]
 
@@ -86,20 +99,32 @@ class MultiModalDataset(Dataset):
         digest.update(np.concatenate([pairs.indptr, pairs.indices]).astype("<i8").tobytes())
         return digest.hexdigest()
 
+    def matrix_of(self, rows: pd.DataFrame) -> sparse.csr_matrix:
+        """Pairs in the users' own ids, as a users x items matrix. Ids that the dataset lacks are left out."""
+        users, items = (pd.Index(self.field2id_token[field]).get_indexer(rows[field]) for field in self._pair_fields)
+        known = (users > 0) & (items > 0)
+        entries = np.ones(known.sum(), np.float32), (users[known], items[known])
+        return sparse.csr_matrix(entries, (self.user_num, self.item_num)).sign()
+
+    def unlisted(self) -> np.ndarray:
+        """The numbers of the items that have interactions, but no row in the user's own items table."""
+        return np.flatnonzero(unlisted_items(self.config, self.item_ids)) + 1
+
+    @property
+    def _pair_fields(self) -> list[str]:
+        return [self.uid_field, self.iid_field]
+
     @cached_property
-    def digest(self) -> str:
-        """Changes when anything does that a model could read of this dataset."""
-        train, valid, test = self.build()
-        digest = hashlib.sha256("".join(part.fingerprint() for part in (train, valid, test)).encode())
-        folder = Path(self.dataset_path)
-        for path in sorted(path for path in folder.iterdir() if path.suffix in (".inter", ".item", ".user")):
-            digest.update(file_digest(path))
-        cold = train.cold_items().content.values() if self.config["cold_share"] else []
-        for content in (*train.content.values(), *cold):
-            digest.update(
-                content.present.tobytes() + b"".join(map(content.digest, np.flatnonzero(content.present).tolist()))
-            )
-        return digest.hexdigest()
+    def digests(self) -> Digests:
+        parts, folder = self.build(), Path(self.dataset_path)
+        tables = sorted(path for path in folder.iterdir() if path.suffix in (".inter", ".item", ".user"))
+        cold = parts[0].cold_items().content.values() if self.config["cold_share"] else []
+        content = (
+            modality.present.tobytes() + b"".join(map(modality.digest, np.flatnonzero(modality.present).tolist()))
+            for modality in (*parts[0].content.values(), *cold)
+        )
+        pieces = map(file_digest, tables), (part.fingerprint().encode() for part in parts), content
+        return Digests(*(hashlib.sha256(b"".join(each)).hexdigest()[:16] for each in pieces))
 
     def cold_items(self) -> NewItems:
         ids = sorted(set(self.cold_pairs[self.iid_field]))
@@ -110,10 +135,10 @@ class MultiModalDataset(Dataset):
         return list(self._parts)
 
     def _split(self) -> list["MultiModalDataset"]:
-        hides_valid = choice(self.config, "mask_at_test", ("train_valid", "train")) == "train_valid"
+        choice(self.config, "mask_at_test", ("train_valid", "train"))
         in_time = self.config["eval_args"]["order"] == "TO" and not self.benchmark_filename_list
         if in_time and isinstance(self.inter_feat, pd.DataFrame) and self.time_field in self.inter_feat:
-            # RecBole sorts in single precision, to which today's times two minutes apart are equal.
+            # RecBole's own sort is stable, but in single precision.
             self.inter_feat = self.inter_feat.sort_values(self.time_field, kind="stable", ignore_index=True)
         with refusals("split this dataset as eval_args asks"), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.config["split_seed"])
@@ -123,26 +148,72 @@ class MultiModalDataset(Dataset):
         train, valid, test = parts
         if not len(train) or not len(valid) + len(test):
             raise InputError("The split leaves nothing to train or to test on. Some users need 3 or more interactions.")
-        if not self.config["repeatable"]:
-            valid.hidden_parts = [train]
-            test.hidden_parts = [train, valid] if hides_valid else [train]
+        train.train_pairs = valid.train_pairs = test.train_pairs = train.pairs()
+        valid.history, test.history = (
+            masks.history(part, train.train_pairs, valid.pairs(), self.config) for part in ("valid", "test")
+        )
         return parts
+
+    def _change_feat_format(self) -> None:
+        rows = self.inter_feat
+        super()._change_feat_format()
+        if self.time_field in rows:
+            self.inter_feat[_TIME_RANK] = torch.from_numpy(np.unique(rows[self.time_field], return_inverse=True)[1])
+
+    def _drop_rows(self, dropped: pd.Series) -> pd.DataFrame:
+        """Returns their pairs."""
+        pairs = self.inter_feat.loc[dropped, self._pair_fields].drop_duplicates()
+        self.inter_feat = self.inter_feat[~dropped].reset_index(drop=True)
+        if self.benchmark_filename_list:
+            parts = np.split(~dropped.to_numpy(), np.cumsum(self.file_size_list)[:-1])
+            self.file_size_list = [int(kept.sum()) for kept in parts]
+        return pairs
+
+    def _drop_negatives(self) -> None:
+        """A ranking takes every row for a positive. Only the prediction of labels needs the other rows."""
+        self.negative_pairs = self.inter_feat[self._pair_fields][:0]
+        if "labeled" in self.config["eval_args"]["mode"].values():
+            return
+        labelled = {self.label_field: 1} if self.field2type.get(self.label_field) == FeatureType.FLOAT else {}
+        for field, least in (self.config["threshold"] or labelled).items():
+            if field not in self.inter_feat or self.field2type[field] != FeatureType.FLOAT:
+                raise InputError(
+                    f"threshold names '{field}', which is not a loaded numeric column of the interactions. "
+                    f"Load it, as in --load_col='{{inter: [{self.uid_field}, {self.iid_field}, {field}]}}'."
+                )
+            if not isinstance(least, int | float):
+                raise InputError(f"threshold must give a number, as in '{{rating: 4}}', not {least!r}.")
+            values = self.inter_feat[field]
+            low = ~(values >= least if self.config["threshold"] else values > 0)
+            if low.all():
+                raise InputError(f"No interaction has a {field} of {least} or more, so there are no positives.")
+            if low.any():
+                logger.info("%d interactions with a %s under %s are not positives.", low.sum(), field, least)
+                self.negative_pairs = self._drop_rows(low)
+
+    def _drop_leaked_pairs(self) -> None:
+        """In a given split, a pair counts only in the first part that has it. It would be a free hit in a later one."""
+        part = pd.Series(np.repeat(np.arange(len(self.file_size_list)), self.file_size_list))
+        repeated = self.inter_feat.duplicated(self._pair_fields)
+        if repeated.any():
+            first = part.groupby([self.inter_feat[field] for field in self._pair_fields]).transform("min")
+            if (leaked := part > first).any():
+                logger.warning("%d held-out pairs are also in an earlier part, and count only there.", leaked.sum())
+                self._drop_rows(leaked)
 
     def _hold_out_cold_items(self) -> None:
         """They leave the dataset altogether, so no graph, vocabulary or negative can tell of them."""
         sold = np.unique(self.inter_feat[self.iid_field].unique())
         count = round(self.config["cold_share"] * len(sold))
         chosen = np.random.default_rng(self.config["split_seed"]).permutation(sold)[:count]
-        cold = self.inter_feat[self.iid_field].isin(chosen)
-        self.cold_pairs = self.inter_feat.loc[cold, [self.uid_field, self.iid_field]].drop_duplicates()
-        self.inter_feat = self.inter_feat[~cold].reset_index(drop=True)
+        self.cold_pairs = self._drop_rows(self.inter_feat[self.iid_field].isin(chosen))
         if self.item_feat is not None:
             self.item_feat = self.item_feat[~self.item_feat[self.iid_field].isin(chosen)].reset_index(drop=True)
-        if self.benchmark_filename_list:
-            parts = np.split(~cold.to_numpy(), np.cumsum(self.file_size_list)[:-1])
-            self.file_size_list = [int(kept.sum()) for kept in parts]
 
     def _data_processing(self) -> None:
+        self._drop_negatives()
+        if self.benchmark_filename_list and not self.config["repeatable"]:
+            self._drop_leaked_pairs()
         if self.config["cold_share"]:
             self._hold_out_cold_items()
         # The warnings are about pandas 3, which this package does not admit.

@@ -5,10 +5,11 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from dataset_converters import media
 from dataset_converters.errors import InputError, nearest
-from dataset_converters.folder import read_content, read_manifest
+from dataset_converters.folder import UNLISTED, read_content, read_manifest
 from dataset_converters.vectors import Vectors, read_vectors
 from recbole_mm.data.atomic import AtomicFile
 from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
@@ -37,6 +38,19 @@ def gather_content(config: Options, item_ids: list[str]) -> dict[str, Content]:
         for name in available
         if name in chosen
     }
+
+
+def unlisted_items(config: Options, item_ids: list[str]) -> np.ndarray:
+    """Whether each item is missing from the user's own items table. In public data a gap means nothing."""
+    folder = Path(config["data_path"])
+    path, manifest = folder / f"{config['dataset']}.item", read_manifest(folder) or {}
+    if not path.is_file() or "terms" in manifest:
+        return np.zeros(len(item_ids), bool)
+    file = AtomicFile.read(path, config)
+    listed = file.cells[file.column(config["ITEM_ID_FIELD"])]
+    # A conversion adds the items that it knows only from interactions at the end.
+    added = manifest.get("counts", {}).get(UNLISTED, 0)
+    return ~pd.Index(item_ids).isin(listed[: len(listed) - added])
 
 
 class _Sources:

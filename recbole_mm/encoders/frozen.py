@@ -16,7 +16,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.files import cache_folder
 from recbole_mm.allocator import keep_freed_memory
 from recbole_mm.data.content import Content, Files, Images, Raw, ReadyVectors, Texts, Videos
-from recbole_mm.encoders import hub
+from recbole_mm.encoders import hub, usage
 from recbole_mm.encoders.cache import Cache
 from recbole_mm.encoders.pipeline import Encoder, encode_all
 from recbole_mm.encoders.towers import ImageTower, TextTower, Tower
@@ -44,6 +44,7 @@ def all_features(content: Mapping[str, Content], config: Options) -> dict[str, T
 
 def features(name: str, content: Content, config: Options) -> Encoded:
     """One vector an item: an encoder's summary at unit length, or a ready-made vector as it is."""
+    _note_use(name, content)
     key = _key("features", name, config)
     if key not in content.memo:
         states = _token_states(name, content, config)
@@ -59,10 +60,16 @@ def features_at_hand(name: str, content: Content, config: Options) -> Encoded | 
 
 def token_states(name: str, content: Content, config: Options) -> Encoded:
     """Items x tokens x width; token 0 sums the item up."""
+    _note_use(name, content)
     key = _key("states", name, config)
     if key not in content.memo:
         content.memo[key] = _token_states(name, content, config)
     return content.memo[key]
+
+
+def _note_use(name: str, content: Content) -> None:
+    if not isinstance(content, ReadyVectors):
+        usage.note(_option(name))
 
 
 def _key(kind: str, name: str, config: Options) -> tuple[Any, ...]:

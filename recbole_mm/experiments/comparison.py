@@ -2,31 +2,40 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from dataset_converters.errors import InputError
-from recbole_mm.experiments.identity import cause_of, identity
+from dataset_converters.files import read_yaml
+from recbole_mm.experiments import captions, report
+from recbole_mm.experiments.failures import cause_of, check_single_process
+from recbole_mm.experiments.outcome import Comparison
 from recbole_mm.experiments.plan import Entry, Plan
 from recbole_mm.experiments.search import Search, Tuner
-from recbole_mm.experiments.statistics import Score, scores_of
+from recbole_mm.experiments.statistics import scores_of
+from recbole_mm.ownership import OwnedFiles, locked
 from recbole_mm.settings import Settings
+from recbole_mm.training.identity import PROTOCOL, Identity, changed_encoders
 from recbole_mm.training.run import run_in
-from recbole_mm.training.run_folder import Result, RunFolder
+from recbole_mm.training.run_folder import RunFolder
 from recbole_mm.training.shared import SharedData
 
-_PROTOCOL = ("split_seed", "mask_at_test", "cold_share", "eval_args", "metrics", "topk", "data_path")
 
+@dataclass(frozen=True)
+class _Job:
+    """An entry on a dataset."""
 
-@dataclass
-class Comparison:
-    folder: Path
-    plan: Plan
-    runs: dict[str, dict[str, list[Result]]] = field(default_factory=dict)  # by dataset, then by label
-    searches: list[Search] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
-    scores: list[Score] = field(default_factory=list)
+    entry: Entry
+    dataset: Path | str
+    files: Sequence[Path | str]
+    options: dict[str, Any]
+    shared: set[str]  # the options given for all entries, of which this one may have no use for some
+
+    def settings(self, *, makes_data: bool = True, **changes: Any) -> Settings:
+        given = self.entry.model, self.dataset, self.files, self.options | changes
+        return Settings(*given, makes_data=makes_data, may_be_idle=self.shared)
 
 
 def compare(
@@ -41,83 +50,112 @@ def compare(
     **options: Any,
 ) -> Comparison:
     """Run what `output_dir` does not hold yet, and write the tables and the report. The first entry is the proposal."""
-    from recbole_mm.experiments.report import write_report
-
+    check_single_process()
     plan = Plan.read(experiment) if experiment else Plan()
     files = plan.add([models] if isinstance(models, str) else models, config_files)
     if seeds < 1:
         raise InputError(f"seeds must be at least 1, not {seeds}.")
-    comparison, data = Comparison(Path(output_dir), plan, searches=list(map(Search.read, searches))), SharedData()
-    names = [datasets] if isinstance(datasets, Path | str) else datasets
-    if len({Path(name).name for name in names}) < len(names):
+    comparison = Comparison(Path(output_dir).expanduser(), plan, searches=list(map(Search.read, searches)))
+    places = [datasets] if isinstance(datasets, Path | str) else datasets
+    named = {Path(place).name: place for place in places}
+    if len(named) < len(places):
         raise InputError("Two of the datasets have one name. Rename one.")
     # All settings are checked before the first run starts.
-    for dataset, given in [(name, _entry_options(plan, name, files, options)) for name in names]:
-        for entry in plan.entries:
-            _run_entry(comparison, entry, dataset, files, given[entry.label], seeds, data)
-        for space in plan.searches:
-            first = plan.entries[0]
-            config = Settings(first.model, dataset, files, given[first.label])
-            folder = comparison.folder / "searches" / config["dataset"] / "-".join([*space, identity(config, data)])
-            tuner = Tuner(first.model, dataset, files, given[first.label], space, folder, data)
-            comparison.searches.append(tuner.search_with(None, None))
-    if not comparison.runs:
-        raise InputError(f"Every run failed. {comparison.failures[0]}")
-    comparison.scores = [score for dataset, runs in comparison.runs.items() for score in scores_of(dataset, runs)]
-    write_report(comparison)
+    jobs = [_jobs(plan, plan.entries_on(name, named), place, files, options) for name, place in named.items()]
+    with locked(comparison.folder):
+        outputs, data = OwnedFiles(comparison.folder, report.FILES), SharedData()
+        for on_dataset in jobs:
+            for job in on_dataset:
+                _run_entry(comparison, job, seeds, data)
+            comparison.searches += [_search(comparison.folder, on_dataset[0], space, data) for space in plan.searches]
+        if not comparison.runs:
+            raise InputError(f"Every run failed. {comparison.failures[0]}")
+        for dataset, runs in comparison.runs.items():
+            comparison.scores += scores_of(dataset, runs)
+            comparison.notes[dataset] = captions.notes(runs, comparison.entries[dataset], plan.note)
+        report.write_report(comparison, outputs)
     return comparison
 
 
-def _entry_options(
-    plan: Plan, dataset: Path | str, files: Sequence[Path | str], options: Mapping[str, Any]
-) -> dict[str, dict[str, Any]]:
-    """Each entry's options, by label. An option for all goes to those that have it."""
+def _jobs(
+    plan: Plan, entries: Sequence[Entry], dataset: Path | str, files: Sequence[Path | str], options: Mapping[str, Any]
+) -> list[_Job]:
+    """An option for all goes to the entries that use it, and is refused if none does."""
+    shared = {*options, *plan.settings, *(name for path in files for name in read_yaml(Path(path)))}
     bare = {name: value for name, value in options.items() if name in ("data_path", "cache_dir")}
-    defaults = {entry.label: Settings(entry.model, dataset, files, bare, makes_data=False) for entry in plan.entries}
+    defaults = [Settings(entry.model, dataset, files, bare, makes_data=False, may_be_idle=shared) for entry in entries]
     for name in options:
-        if not any(config.knows(name) for config in defaults.values()):
-            next(iter(defaults.values())).check_known(name)
-    chosen, configs = {}, {}
-    for entry in plan.entries:
-        own = {name: value for name, value in options.items() if defaults[entry.label].knows(name)}
-        chosen[entry.label] = {"state": "WARNING", "seed": 1} | plan.options_of(entry, own)
-        configs[entry.label] = Settings(entry.model, dataset, files, chosen[entry.label], makes_data=False)
-    (first_label, first), *others = configs.items()
-    for label, config in others:
-        for name in _PROTOCOL:
-            if config[name] != first[name]:
+        if not any(config.knows(name) for config in defaults):
+            defaults[0].check_known(name)
+    jobs = []
+    for entry, config in zip(entries, defaults, strict=True):
+        known = {name: value for name, value in options.items() if config.knows(name)}
+        chosen = {"state": "WARNING", "seed": 1} | plan.options_of(entry, known)
+        jobs.append(_Job(entry, dataset, files, chosen, (shared | entry.file_options.keys()) - entry.options.keys()))
+    configs = [job.settings(makes_data=False) for job in jobs]
+    for name in sorted(shared):
+        if (having := [config for config in configs if config.knows(name)]) and all(name in c.idle for c in having):
+            raise InputError(having[0].idle[name])
+    _check_comparable(jobs, configs, options)
+    return jobs
+
+
+def _check_comparable(jobs: Sequence[_Job], configs: Sequence[Settings], options: Mapping[str, Any]) -> None:
+    # A search is often given few epochs, and its best.yaml must not hand that cap to one entry alone.
+    capped = any("epochs" in job.entry.file_options and file.search for job in jobs for file in job.entry.files)
+    for job, config in zip(jobs, configs, strict=True):
+        for name in (*PROTOCOL, *["epochs"] * (capped and "epochs" not in options)):
+            if config[name] != configs[0][name]:
                 raise InputError(
-                    f"'{label}' has {name}={config[name]} and '{first_label}' has {first[name]}, so their figures "
-                    f"would not compare. Give --{name} for all."
+                    f"'{job.entry.label}' has {name}={config[name]} and '{jobs[0].entry.label}' has "
+                    f"{configs[0][name]}, so their figures would not compare. Give --{name} for all."
                 )
-    return chosen
 
 
-def _run_entry(
-    comparison: Comparison,
-    entry: Entry,
-    dataset: Path | str,
-    files: Sequence[Path | str],
-    options: dict[str, Any],
-    seeds: int,
-    data: SharedData,
-) -> None:
-    results, first = [], Settings(entry.model, dataset, files, options)
-    name, model = first["dataset"], first["model"]
+def _run_entry(comparison: Comparison, job: _Job, seeds: int, data: SharedData) -> None:
+    results, first, label = [], job.settings(), job.entry.label
+    name = first["dataset"]
     for seed in range(first["seed"], first["seed"] + seeds):
-        config = Settings(entry.model, dataset, files, options | {"seed": seed})
+        config = job.settings(seed=seed)
         try:
-            folder = RunFolder(comparison.folder / "runs" / name / f"{model}-{seed}-{identity(config, data)}")
-            done = folder.result.exists()
-            results.append(folder.read_result() if done else run_in(folder, config, data))
-        except OSError:
-            raise
-        except Exception as error:  # whatever the cause, the other entries are still worth running
-            comparison.failures.append(f"{entry.label} on {name}, seed {seed}: {cause_of(error)}")
+            folder = _folder_for(comparison.folder / "runs" / name, config, data)
+            with locked(folder.path):
+                done = folder.result.exists()
+                results.append(folder.read_result() if done else run_in(folder, config, data))
+                if not done:
+                    folder.last.unlink(missing_ok=True)
+        except Exception as error:  # the other entries are still worth running
+            comparison.failures.append(f"{label} on {name}, seed {seed}: {cause_of(error)}")
             print(comparison.failures[-1], file=sys.stderr)
             return
-        folder.last.unlink(missing_ok=True)
         metric = config["valid_metric"].lower()
         outcome = f"valid {metric} {results[-1].valid.get(metric)}" + "  (done before)" * done
-        print(f"{entry.label} on {name}, seed {seed}: {outcome}", file=sys.stderr)
-    comparison.runs.setdefault(name, {})[entry.label] = results
+        print(f"{label} on {name}, seed {seed}: {outcome}", file=sys.stderr)
+    comparison.runs.setdefault(name, {})[label] = results
+    comparison.entries.setdefault(name, []).append(job.entry)
+
+
+def _folder_for(parent: Path, config: Settings, data: SharedData) -> RunFolder:
+    """The run with this identity, finished or not, or else a place for it."""
+    key = Identity.of(config, data.dataset(config)).key(config.resolved())
+    name = f"{config['model']}-{config['seed']}-{key}"
+    folders = (RunFolder(parent / (f"{name}-{number}" if number else name)) for number in count())
+    return next(folder for folder in folders if not _has_moved_on(folder, config, key))
+
+
+def _has_moved_on(folder: RunFolder, config: Settings, key: str) -> bool:
+    """Whether its encoders have changed since, or it was resumed by hand with other settings."""
+    identity = Identity.read(folder)
+    if identity is None:
+        return False
+    return bool(changed_encoders(identity.encoders, config)) or identity.key(read_yaml(folder.settings)) != key
+
+
+def _search(parent: Path, job: _Job, space: Mapping[str, Any], data: SharedData) -> Search:
+    config = job.settings()
+    name = "-".join([*space, Identity.of(config, data.dataset(config)).key(config.resolved())])
+    folders = (parent / "searches" / config["dataset"] / (f"{name}-{number}" if number else name) for number in count())
+    tuners = (Tuner(lambda point: job.settings(**point), space, folder, data) for folder in folders)
+    tuner = next(tuner for tuner in tuners if not tuner.changes())
+    with locked(tuner.folder):
+        return tuner.search_with(None, None)

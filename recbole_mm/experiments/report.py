@@ -3,40 +3,39 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import islice, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dataset_converters.files import write_text
 from recbole_mm.defaults import SYNTHETIC
 from recbole_mm.experiments import tables
+from recbole_mm.experiments.outcome import Comparison
 from recbole_mm.experiments.plots import Plots
+from recbole_mm.ownership import OwnedFiles
 from recbole_mm.pages import render
 from recbole_mm.serving.stored_run import StoredRun
 from recbole_mm.training.ranking import hits_in
 from recbole_mm.training.run_folder import Result, RunFolder
 from recbole_mm.training.stored import open_arrays
 
-if TYPE_CHECKING:
-    from recbole_mm.experiments.comparison import Comparison
-
+FILES = ("results.csv", "results.md", "results.tex", "report.html")
 CASE_USERS, CASE_ITEMS = 3, 10
 ALIGNED_ENTRIES = 4  # t-SNE takes seconds for each
 _GROUPS = 4
 
 
-def write_report(comparison: "Comparison") -> None:
-    folder, all_tables = comparison.folder, tables.tables_of(comparison.scores)
-    tables.write_csv(folder / "results.csv", [asdict(score) for score in comparison.scores])
-    write_text(folder / "results.md", "\n".join(map(tables.as_markdown, all_tables)))
-    write_text(folder / "results.tex", "\n".join(map(tables.as_latex, all_tables)))
+def write_report(comparison: Comparison, files: OwnedFiles) -> None:
+    all_tables = tables.tables_of(comparison.scores, comparison.notes)
+    files.write("results.csv", tables.as_csv([asdict(score) for score in comparison.scores]))
+    files.write("results.md", "\n".join(map(tables.as_markdown, all_tables)))
+    files.write("results.tex", "\n".join(map(tables.as_latex, all_tables)))
     sections = [_section(comparison, dataset, runs) for dataset, runs in comparison.runs.items()]
     page = render("report.html", title=comparison.plan.title, failures=comparison.failures, sections=sections)
-    write_text(folder / "report.html", page)
+    files.write("report.html", page)
 
 
-def _section(comparison: "Comparison", dataset: str, runs: Mapping[str, Sequence[Result]]) -> dict[str, Any]:
+def _section(comparison: Comparison, dataset: str, runs: Mapping[str, Sequence[Result]]) -> dict[str, Any]:
     stored = {label: StoredRun(results[0].folder) for label, results in runs.items()}
     first, scores = next(iter(stored.values())), [score for score in comparison.scores if score.dataset == dataset]
     plots, cases = Plots(list(runs)), []
@@ -61,7 +60,13 @@ def _section(comparison: "Comparison", dataset: str, runs: Mapping[str, Sequence
     facts = [("Data, split, versions and hardware", _facts(first, next(iter(runs.values()))))]
     facts += [(f"Settings of {label}", run.settings) for label, run in stored.items()]
     title = dataset + " (synthetic)" * next(iter(runs.values()))[0].source.startswith(SYNTHETIC)
-    return {"title": title, "tables": tables.tables_of(scores), "plots": plots, "cases": cases, "facts": facts}
+    return {
+        "title": title,
+        "tables": tables.tables_of(scores, comparison.notes),
+        "plots": plots,
+        "cases": cases,
+        "facts": facts,
+    }
 
 
 def _lists(result: Result) -> np.ndarray:

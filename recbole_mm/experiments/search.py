@@ -3,7 +3,7 @@
 import json
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import product
 from pathlib import Path
@@ -14,20 +14,21 @@ import numpy as np
 from recbole.trainer import HyperTuning
 
 from dataset_converters.errors import InputError
-from dataset_converters.files import read_yaml, write_text, write_yaml
-from recbole_mm.experiments.identity import cause_of, identity
+from dataset_converters.files import as_yaml, read_yaml, write_yaml
+from recbole_mm.experiments.failures import cause_of, check_single_process
 from recbole_mm.experiments.spaces import Space, read_space
-from recbole_mm.experiments.tables import write_csv
+from recbole_mm.experiments.tables import as_csv
 from recbole_mm.options import choice
+from recbole_mm.ownership import LOCK, RECORD, OwnedFiles, locked
 from recbole_mm.registry import PROPERTIES
 from recbole_mm.settings import Settings
+from recbole_mm.training.identity import PROTOCOL, Identity, changed_encoders
 from recbole_mm.training.run import run_in
-from recbole_mm.training.run_folder import Result, RunFolder
+from recbole_mm.training.run_folder import Result, RunFolder, unused_path
 from recbole_mm.training.shared import SharedData
 
 ALGORITHMS = ("exhaustive", "random", "bayes")
-# Trials that differ in these would be scored on different users, items or metrics.
-_PROTOCOL = ("split_seed", "cold_share", "eval_args", "valid_metric", "metrics", "topk", "model", "dataset")
+_FILES = ("search.json", "trials.csv", "best.yaml")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Trial:
     best_epoch: int = 0
     seconds: float = 0
     error: str = ""
+    encoders: dict[str, str] = field(default_factory=dict)  # as in the run's identity
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,19 @@ def tune(
     **options: Any,
 ) -> Tuning:
     """Search `params_file`, by default the model's own space. Calling it again goes on with the search."""
-    tuner = Tuner(model, dataset, config_files, options, params_file, Path(output_dir), SharedData())
-    search = tuner.search_with(algo, max_evals)
-    winner = RunFolder(tuner.folder / "best")
-    if not winner.result.exists():
-        run_in(winner, tuner.settings(search.best.options), tuner.data)
-    return Tuning(tuner.folder, search, winner.read_result())
+    check_single_process()
+
+    def settings(point: Mapping[str, Any]) -> Settings:
+        return Settings(model, dataset, config_files, {"state": "WARNING", **options, **point})
+
+    tuner = Tuner(settings, params_file, Path(output_dir).expanduser(), SharedData())
+    with locked(tuner.folder):
+        search = tuner.search_with(algo, max_evals)
+        winner = RunFolder(tuner.folder / "best")
+        with locked(winner.path):
+            if not winner.result.exists():
+                run_in(winner, settings(search.best.options), tuner.data)
+        return Tuning(tuner.folder, search, winner.read_result())
 
 
 class Tuner(HyperTuning):
@@ -99,16 +108,13 @@ class Tuner(HyperTuning):
 
     def __init__(
         self,
-        model: str | None,
-        dataset: Path | str | None,
-        config_files: Sequence[Path | str],
-        options: Mapping[str, Any],
+        settings: Callable[[Mapping[str, Any]], Settings],
         space: Path | str | Mapping[str, Any] | None,
         folder: Path,
         data: SharedData,
     ) -> None:
-        self.given, self.options = (model, dataset, config_files), {"state": "WARNING", **options}
-        self.folder, self.data, self.config = folder, data, self.settings({})
+        """`settings` gives those of a point of the space."""
+        self.settings, self.folder, self.data, self.config = settings, folder, data, settings({})
         own = PROPERTIES / "hyper" / f"{self.config['model']}.hyper"
         if space is None and not own.exists():
             raise InputError(f"There is no search space for {self.config['model']}. Give one with --params_file.")
@@ -120,29 +126,35 @@ class Tuner(HyperTuning):
                 }
             }
         for name in (name for options in self.params.values() for name in options):
-            if name in _PROTOCOL:
+            if name in (*PROTOCOL, "valid_metric", "model", "dataset"):
                 raise InputError(f"{name} changes what is measured, so it cannot be searched.")
             self.config.check_known(name)
-        self.search = self._begin()
+        self.key = Identity.of(self.config, data.dataset(self.config)).key(self.config.resolved())
 
-    def settings(self, point: Mapping[str, Any]) -> Settings:
-        return Settings(*self.given, self.options | dict(point))
+    def changes(self) -> list[str]:
+        """What makes the search that the folder holds another than this one."""
+        if not (self.folder / "search.json").exists():
+            return []
+        search = Search.read(self.folder)
+        if search.identity != self.key:
+            return ["other settings or data, or other code"]
+        read = {json.dumps(trial.encoders): trial for trial in search.trials if trial.encoders}.values()
+        changed = (name for trial in read for name in changed_encoders(trial.encoders, self.settings(trial.options)))
+        return [f"other weights in {name}" for name in changed]
 
     def _begin(self) -> Search:
-        config = self.config
-        key, metric = identity(config, self.data), config["valid_metric"].lower()
+        if changes := self.changes():
+            raise InputError(f"{self.folder} holds a search with {changes[0]}. Choose another --output_dir.")
         if (self.folder / "search.json").exists():
-            search = Search.read(self.folder)
-            if search.identity != key:
-                raise InputError(
-                    f"{self.folder} holds a search with other settings or data. Choose another --output_dir."
-                )
-            return search
-        if self.folder.exists() and any(self.folder.iterdir()):
+            return Search.read(self.folder)
+        if any(path.name not in (LOCK, RECORD) for path in self.folder.iterdir()):
             raise InputError(f"{self.folder} holds other files. Choose another --output_dir.")
-        return Search(config["model"], config["dataset"], metric, config["valid_metric_bigger"], key, [])
+        config, metric = self.config, self.config["valid_metric"].lower()
+        return Search(config["model"], config["dataset"], metric, config["valid_metric_bigger"], self.key, [])
 
     def search_with(self, algo: str | None, max_evals: int | None) -> Search:
+        """The caller has locked the folder."""
+        self.search, self.files = self._begin(), OwnedFiles(self.folder, _FILES)
         is_grid = set(self.params) == {"choice"}
         algo = choice({"algo": algo or ("exhaustive" if is_grid else "bayes")}, "algo", ALGORITHMS)
         if algo == "exhaustive" and (not is_grid or max_evals):
@@ -195,29 +207,34 @@ class Tuner(HyperTuning):
     def _try(self, point: dict[str, Any]) -> Trial:
         """A trial runs in `current`, and is kept as `best` only while no other beats it."""
         current, marker = RunFolder(self.folder / "current"), self.folder / "current" / "trial.yaml"
-        if not marker.exists() or read_yaml(marker) != point:
+        if not self._is_stopped_trial(current, marker, point):
             shutil.rmtree(current.path, ignore_errors=True)
             current.path.mkdir()
             write_yaml(marker, point)
         try:
             result = run_in(current, self.settings(point), self.data, test=False)
             seconds = round(sum(map(sum, result.seconds.values())), 1)
-            trial = Trial(point, result.valid, result.best_epoch, seconds)
-        except OSError:
-            raise
-        except Exception as error:  # whatever the cause, the other trials are still worth running
+            identity = Identity.read(current)
+            trial = Trial(point, result.valid, result.best_epoch, seconds, "", identity.encoders if identity else {})
+        except Exception as error:  # the other trials are still worth running
             trial = Trial(point, error=cause_of(error))
         if self.search.loss(trial) < min(map(self.search.loss, self.search.trials), default=np.inf):
             marker.unlink()
-            shutil.rmtree(self.folder / "best", ignore_errors=True)
-            current.path.rename(self.folder / "best")
+            best = RunFolder(self.folder / "best")
+            if best.result.exists():  # the tested winner of a narrower search
+                best.path.rename(unused_path(self.folder / "earlier"))
+            shutil.rmtree(best.path, ignore_errors=True)
+            current.path.rename(best.path)
         shutil.rmtree(current.path, ignore_errors=True)
         return trial
 
+    def _is_stopped_trial(self, current: RunFolder, marker: Path, point: dict[str, Any]) -> bool:
+        identity = Identity.read(current) if marker.exists() and read_yaml(marker) == point else None
+        return identity is not None and not changed_encoders(identity.encoders, self.settings(point))
+
     def _record(self) -> None:
         search = self.search
-        self.folder.mkdir(parents=True, exist_ok=True)
-        write_text(self.folder / "search.json", json.dumps(asdict(search), indent=1) + "\n")
+        self.files.write("search.json", json.dumps(asdict(search), indent=1) + "\n")
         rows = [
             {
                 **trial.options,
@@ -228,9 +245,9 @@ class Tuner(HyperTuning):
             }
             for trial in search.trials
         ]
-        write_csv(self.folder / "trials.csv", rows)
+        self.files.write("trials.csv", as_csv(rows))
         if search.trials and not search.best.error:
             config = self.settings(search.best.options)
             place = {name: config.resolved()[name] for name in ("model", "dataset", "data_path")}
             chosen = {name: value for name, value in config.given.items() if name not in ("state", *place)}
-            write_yaml(self.folder / "best.yaml", place | chosen)
+            self.files.write("best.yaml", as_yaml(place | chosen))

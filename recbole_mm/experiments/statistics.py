@@ -34,6 +34,8 @@ class Score:
     p_value: float | None  # against the first entry
     p_holm: float | None
     chance: float | None
+    cut_off: bool  # the cap on epochs ended a seed's training
+    by_neighbours: bool  # the model cannot encode cold items, and they took their content neighbours' scores
 
 
 def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]:
@@ -63,6 +65,8 @@ def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]
                     tests[label][0] if label in tests else None,
                     tests[label][1] if label in tests else None,
                     results[0].chance.get(test, {}).get(metric),
+                    any(result.cut_off for result in results),
+                    test != "test" and results[0].cold_by_neighbours,
                 )
                 for label, results in tested.items()
             ]

@@ -1,20 +1,19 @@
 """Scores as tables: for the terminal, Markdown, LaTeX and spreadsheets."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dataset_converters.files import write_text
 from recbole_mm.experiments.statistics import LEVEL, Score
 from recbole_mm.pages import sheet_cell
 
 _TITLES = {"test": "test", "cold": "cold items, among themselves", "mixed": "cold items, among all items"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_LATEX |= {"†": r"$^\dagger$", "‡": r"$^\ddagger$"}
 _LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
 
 
@@ -31,7 +30,8 @@ class Table(NamedTuple):
     legend: str
 
 
-def tables_of(scores: Sequence[Score]) -> list[Table]:
+def tables_of(scores: Sequence[Score], notes: Mapping[str, str]) -> list[Table]:
+    """`notes` end the captions of each dataset."""
     tables = []
     for (dataset, test), group in groupby(scores, lambda score: (score.dataset, score.test)):
         by_label: dict[str, list[Score]] = {}
@@ -45,21 +45,37 @@ def tables_of(scores: Sequence[Score]) -> list[Table]:
         ):
             if any(value is not None for value in values):
                 rows.append([Cell(name), *(Cell("" if value is None else spelling.format(value)) for value in values)])
-        legend = f"Mean ± standard deviation over {first[0].seeds} seeds." if first[0].seeds > 1 else "One seed."
-        if len(by_label) > 1:
-            legend += (
-                f" The gain is over the best of the others. * differs from {first[0].label} at p < {LEVEL} "
-                "(paired t-test over users, Holm-Bonferroni within each column)."
-            )
+        legend = " ".join([*_legend(list(by_label.values())), notes.get(dataset, "")]).strip()
         has_cold = any(score.test == "cold" for score in scores if score.dataset == dataset)
         title = "warm items" if test == "test" and has_cold else _TITLES[test]
         tables.append(Table(f"{dataset}: {title}", ["Model", *(score.metric for score in first)], rows, legend))
     return tables
 
 
+def _legend(rows: Sequence[Sequence[Score]]) -> Iterator[str]:
+    first, *others = rows
+    yield f"Mean ± standard deviation over {first[0].seeds} seeds." if first[0].seeds > 1 else "One seed."
+    if others:
+        yield "The gain is over the best of the others."
+        untested = [score.metric for score in others[0] if score.p_holm is None]
+        if len(untested) < len(first):
+            yield (
+                f"* differs from {first[0].label} at p < {LEVEL} "
+                "(paired t-test over users, Holm-Bonferroni within each column)."
+            )
+        if untested:
+            columns = "" if len(untested) == len(first) else f" for {', '.join(untested)}"
+            yield f"No significance test was run{columns}: it needs each user's figure from a full ranking."
+    if any(row[0].cut_off for row in rows):
+        yield "† The cap on epochs ended the training before validation did, so more epochs may do better."
+    if any(row[0].by_neighbours for row in rows):
+        yield "‡ From a fallback: the model cannot encode a new item, which took its content neighbours' scores."
+
+
 def _cell(score: Score) -> Cell:
     spread = "" if score.std is None else f" ± {score.std:.4f}"
-    return Cell(f"{score.mean:.4f}{spread}", score.place, score.p_holm is not None and score.p_holm < LEVEL)
+    marks = "†" * score.cut_off + "‡" * score.by_neighbours
+    return Cell(f"{score.mean:.4f}{spread}{marks}", score.place, score.p_holm is not None and score.p_holm < LEVEL)
 
 
 def _grid(table: Table, escape: Any, marks: Mapping[int, str], star: str) -> list[list[str]]:
@@ -107,6 +123,6 @@ def as_latex(table: Table) -> str:
     return "\n".join([r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", *body, r"\end{table}", ""])
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     table = pd.DataFrame([{sheet_cell(name): sheet_cell(value) for name, value in row.items()} for row in rows])
-    write_text(path, table.to_csv(index=False, lineterminator="\n"))
+    return table.to_csv(index=False, lineterminator="\n")

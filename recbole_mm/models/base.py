@@ -43,6 +43,8 @@ class MultiModalRecommender(GeneralRecommender):
     """Subclasses give `vectors` and `loss`. Row 0 of users and of items is RecBole's padding."""
 
     multi_modal = True
+    reads_negatives = True  # whether the loss uses the batch's negatives
+    reads_fields = False  # whether it uses `item_fields` or `user_fields`
     input_type = InputType.PAIRWISE
     # A subclass with no file in properties/model declares its options like this.
     defaults: ClassVar[dict[str, Any]] = {

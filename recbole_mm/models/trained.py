@@ -72,6 +72,10 @@ def encode(module: nn.Module, new: NewItems, chunk_size: int) -> Tensor:
     return torch.cat([module(items) for items in torch.arange(1, len(new.ids) + 1).split(chunk_size)])
 
 
+def encodes_new_items(model: type) -> bool:
+    return hasattr(model, "with_new_items")
+
+
 @torch.no_grad()
 def with_new_items(model: type, trained: Trained, new: NewItems) -> Scorer:
     """The scorer with a column for each new item: the model's own way if it has one."""
@@ -85,10 +89,15 @@ def by_neighbours(trained: Trained, new: NewItems) -> Scorer:
     """A new item scores the weighted mean of the scores of the sold items with the most similar content."""
     known, scorer = trained.features(), trained.scorer
 
+    # Centred at unit length, where no single huge value can drag the mean away.
+    centres = {name: functional.normalize(rows[1:]).mean(0) for name, rows in known.items()}
+
     def joined(features: Mapping[str, Tensor]) -> Tensor:
-        return functional.normalize(
-            torch.cat([functional.normalize(features[name] - known[name][0]) for name in known], dim=1)
-        )
+        parts = (
+            functional.normalize(functional.normalize(rows) - centres[name]) * (rows != known[name][0]).any(1, True)
+            for name, rows in features.items()
+        )  # a missing modality holds the mean, and counts for nothing
+        return functional.normalize(torch.cat(list(parts), dim=1))
 
     catalogue, k = joined(known), min(NEIGHBOURS, len(trained.sold) - 1)
     sold = catalogue[trained.sold]

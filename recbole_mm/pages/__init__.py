@@ -2,7 +2,10 @@
 
 import base64
 import re
+from pathlib import Path
 from typing import Any
+
+from dataset_converters.errors import InputError
 
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")
@@ -20,6 +23,15 @@ def render(template: str, **values: Any) -> str:
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     return environment.get_template(template).render(values)
+
+
+def check_replaceable(path: Path) -> None:
+    """Only one of our pages is replaced. They all begin alike."""
+    start = render("gallery.html", title="", note="", people=[]).partition("<title>")[0].encode()
+    if path.exists():
+        with path.open("rb") as stream:
+            if stream.read(len(start)) != start:
+                raise InputError(f"{path} exists, and is not a page that this command wrote. Choose another name.")
 
 
 def sheet_cell(value: Any) -> Any:

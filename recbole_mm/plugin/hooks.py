@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from recbole_mm.registry import model_class, model_names
+from recbole_mm.registry import PLAIN_MODELS, model_class, model_names
 
 Patch = Callable[[Any], None]
 Setting = Callable[[], AbstractContextManager[Any]]
@@ -61,12 +61,16 @@ class _PatchFinder:
         return spec
 
 
+def _served() -> list[str]:
+    return [*model_names(), *PLAIN_MODELS]
+
+
 class _ModelFinder:
     """Last in line, so a user's own file of the same name inside RecBole wins."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         package, _, module = name.rpartition(".")
-        if package == "recbole.model.general_recommender" and module in map(str.lower, model_names()):
+        if package == "recbole.model.general_recommender" and module in map(str.lower, _served()):
             return ModuleSpec(name, self)  # type: ignore[arg-type]
         return None
 
@@ -75,7 +79,7 @@ class _ModelFinder:
 
     def exec_module(self, module: ModuleType) -> None:
         def find(name: str) -> type:
-            if name not in model_names():
+            if name not in _served():
                 raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
             return model_class(name)
 

@@ -46,6 +46,9 @@ def _add_defaults(module: ModuleType) -> None:
                 defaults.download_if_named(folder, self._get_final_config_dict())
                 described = defaults.folder_defaults(folder)
             self.internal_config_dict |= described
+            if not described and not getattr(self, "wants_our_defaults", False):
+                # On such data RecBole's own models are split by `seed`, and ours must be tested on the same pairs.
+                self.internal_config_dict["split_seed"] = given["seed"]
 
     @wrap(module.Config, "_set_default_parameters")
     def place_dataset(original: Callable[..., None], self: Any) -> None:
@@ -122,16 +125,17 @@ def _read_plain_checkpoints(module: ModuleType) -> None:
         # The original imports torch locally and loads at once, so torch.load is replaced for that one call.
         def load_once(path: Any) -> Any:
             torch.load = torch_load
-            return checkpoint.restore(torch_load(path, map_location=None if torch.cuda.is_available() else "cpu"))
+            with Path(path).open("rb") as stream:
+                checkpoint.check_intact(stream)
+            return checkpoint.restore(torch_load(path, map_location="cuda" if torch.cuda.is_available() else "cpu"))
 
         torch_load = torch.load
         with replaced(torch, "load", load_once):
             return original(model_file)
 
 
-def tensorboard_in(folder: Path) -> AbstractContextManager[None]:
-    """Trainers made inside this context write their curves to `folder`, not to the working folder."""
+def curves_to(writer: Any) -> AbstractContextManager[None]:
+    """Trainers made inside this context give their curves to `writer`, and make no folder for them."""
     from recbole.trainer import trainer
-    from torch.utils.tensorboard import SummaryWriter
 
-    return replaced(trainer, "get_tensorboard", lambda _: SummaryWriter(str(folder)))
+    return replaced(trainer, "get_tensorboard", lambda _: writer)

@@ -30,16 +30,25 @@ def export(run: Recommender | Path | str, out: Path | str) -> dict[str, int]:
     held = [path.name for path in out.iterdir()] if out.exists() else []
     if held and ("export.json" not in held or set(held) - _FILES):
         raise InputError(f"{out} holds files that are not an export's. Choose another --out.")
-    sides = {"user": (recommender.user_ids, scorer.users), "item": (recommender.item_ids, scorer.items)}
-    counts = {f"{side}s": len(ids) for side, (ids, _) in sides.items()} | {"width": scorer.items.shape[1]}
+    # No vector can stand for the list of popular items, which a user without any history gets.
+    popular = np.flatnonzero(scorer.popularity.users if scorer.popularity else [])
+    sides = {
+        "user": (recommender.user_ids, scorer.users, np.setdiff1d(np.arange(1, len(scorer.users)), popular)),
+        "item": (
+            recommender.item_ids,
+            scorer.items,
+            np.setdiff1d(np.arange(1, len(scorer.items)), recommender.unlisted),
+        ),
+    }
+    counts = {f"{side}s": len(kept) for side, (*_, kept) in sides.items()} | {"width": scorer.items.shape[1]}
     with atomic_folder(out) as draft:
-        for side, (ids, vectors) in sides.items():
-            rows = np.ascontiguousarray(vectors[1:], np.float32)
+        for side, (all_ids, vectors, kept) in sides.items():
+            ids, rows = [all_ids[number - 1] for number in kept], np.ascontiguousarray(vectors[kept], np.float32)
             Vectors(ids, rows).save(draft / f"{side}s.npy")
             column = pa.FixedSizeListArray.from_arrays(rows.ravel(), counts["width"])
             parquet.write_table(pa.table({f"{side}_id": ids, "vector": column}), draft / f"{side}s.parquet")
         numbers = zip(sides.items(), recommender.seen.nonzero(), strict=True)
-        seen = {f"{side}_id": pa.array(ids).take(places - 1) for (side, (ids, _)), places in numbers}
+        seen = {f"{side}_id": pa.array(ids).take(places - 1) for (side, (ids, *_)), places in numbers}
         parquet.write_table(pa.table(seen), draft / "seen.parquet")
         about = {"format_version": FORMAT_VERSION, "model": model, "dataset": recommender.run.settings["dataset"]}
         (draft / "export.json").write_text(json.dumps(about | counts, indent=1) + "\n")

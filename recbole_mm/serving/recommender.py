@@ -1,7 +1,6 @@
 """Lists for users, visitors and items, in the user's own ids."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,13 +14,13 @@ from torch.nn import functional
 from dataset_converters import media
 from dataset_converters.errors import InputError
 from recbole_mm.allocator import keep_freed_memory
+from recbole_mm.blocks.fold_in import FoldIn
 from recbole_mm.blocks.scorer import Scorer
+from recbole_mm.data import masks
 from recbole_mm.serving.stored_run import Card, StoredRun
 
 if TYPE_CHECKING:
     from dataset_converters.web import Web
-
-_RIDGE = 1e-3
 
 
 class Recommendation(NamedTuple):
@@ -32,23 +31,36 @@ class Recommendation(NamedTuple):
 class Recommender:
     """A trained run, loaded for use.
 
-    Lists leave out all that a user has in the dataset; `as_tested` leaves out only what the run's test did.
+    Lists leave out all that a user has in the dataset, and the items that its items table lacked, unless
+    `include_unlisted`. With `as_tested` they leave out only what the run's test did.
     """
 
-    def __init__(self, run: Path | str, *, as_tested: bool = False, data_path: Path | str | None = None) -> None:
+    def __init__(
+        self,
+        run: Path | str,
+        *,
+        as_tested: bool = False,
+        include_unlisted: bool = False,
+        data_path: Path | str | None = None,
+    ) -> None:
         keep_freed_memory()
-        self.run = StoredRun(run, data_path)
-        self.scorer = self.run.scorer
-        self.user_ids, self.item_ids = self.run.user_ids, list(self.run.item_ids)
+        self.run = stored = StoredRun(run, data_path)
+        self.user_ids, self.item_ids = stored.user_ids, list(stored.item_ids)
         self._rows = {user: row for row, user in enumerate(self.user_ids, 1)}
         self._columns = {item: column for column, item in enumerate(self.item_ids, 1)}
         self._new_cards: list[Card] = []
-        train, valid, test = self.run.train, self.run.valid, self.run.test
-        self.seen = train + valid + test
+        self.unlisted = stored.unlisted[:0] if as_tested or include_unlisted else stored.unlisted
         if as_tested:
-            seen = train if self.run.settings["mask_at_test"] == "train" else train + valid
-            self.seen = (seen > seen.multiply(test)) * (not self.run.settings["repeatable"])
-            self.seen.eliminate_zeros()
+            self._histories = masks.history("test", stored.train, stored.valid, stored.settings)
+            self.seen = masks.mask(self._histories, stored.test, stored.settings)
+        else:
+            self._histories = (stored.train + stored.valid + stored.test).sign()
+            self.seen = self._histories + stored.negative
+        self._use(stored.scorer)
+
+    def _use(self, scorer: Scorer) -> None:
+        self._fold_in = FoldIn(scorer, self.run.train)
+        self.scorer = self._fold_in.cold_users(self._histories)
 
     def recommend(self, user: str, top: int = 10, *, candidates: Iterable[str] | None = None) -> list[Recommendation]:
         return next(self.recommend_many([user], top, candidates=candidates))[1]
@@ -68,12 +80,16 @@ class Recommender:
     ) -> list[Recommendation]:
         """The list of a visitor who has these items."""
         history = self._row_of_items(items)
-        vector = self._summaries(history) @ self._to_user
-        visitor = replace(self.scorer, users=vector, histories=history[:, : self.run.train.shape[1]])
+        visitor = self._fold_in.visitors(history)
         return self._lists(visitor, np.zeros(1, np.int64), history, top, self._barred(candidates, top))[0]
 
     def similar(self, item: str, top: int = 10, *, candidates: Iterable[str] | None = None) -> list[Recommendation]:
         """By the correlation of the items' scores across users; without vectors, by the model's own similarities."""
+        if not self._fold_in.informative[self._column(str(item))]:
+            raise InputError(
+                f"The item {item!r} has no training interaction, so {self.run.settings['model']} knows nothing of it. "
+                "A model of `recbole-mm models` would know its content."
+            )
         if not self.scorer.items.shape[1]:
             return self.for_history([item], top, candidates=candidates)
         unit, itself = functional.normalize(self.scorer.items @ self._user_spread), self._row_of_items([item])
@@ -100,7 +116,7 @@ class Recommender:
         trained, first = self.run.trained, len(self.run.item_ids) + 1
         extended = with_new_items(self.run.config.model_class, trained, new)
         votes = None if extended.votes is None else extended.votes[:, first:]
-        self.scorer = self.scorer.with_items(extended.items[first:], votes)
+        self._use(self._fold_in.scorer.with_items(extended.items[first:], votes))
         self._columns |= {item: column for column, item in enumerate(new.ids, len(self.item_ids) + 1)}
         self.item_ids += new.ids
         titles, photos = previews.of(new.content, len(new.ids), trained.config)
@@ -125,28 +141,11 @@ class Recommender:
             for row, values, length in zip(columns.tolist(), scores.tolist(), lengths, strict=True)
         ]
 
-    def _summaries(self, histories: sparse.csr_matrix) -> Tensor:
-        """The mean vector of each history's items, and a constant."""
-        means = (
-            histories
-            @ self.scorer.items[: histories.shape[1]].numpy()
-            / np.maximum(histories.getnnz(axis=1), 1)[:, None]
-        )
-        return functional.pad(torch.from_numpy(means).float(), (0, 1), value=1)
-
-    @cached_property
-    def _to_user(self) -> Tensor:
-        """The ridge regression of the trained users' vectors on their histories' summaries."""
-        active = np.flatnonzero(self.run.train.getnnz(axis=1))
-        summaries = self._summaries(self.run.train[active]).double()
-        gram = summaries.T @ summaries
-        gram.diagonal()[:-1] += _RIDGE * gram.diagonal()[:-1].mean() + 1e-12
-        return torch.linalg.solve(gram, summaries.T @ self.scorer.users[active].double()).float()
-
     @cached_property
     def _user_spread(self) -> Tensor:
         """A root of the users' covariance. What all users share, such as a weight on popularity, drops out."""
-        variances, axes = torch.linalg.eigh(torch.atleast_2d(self.scorer.users[1:].double().T.cov(correction=0)))
+        trained = self.scorer.users[self.run.train.getnnz(axis=1) > 0]
+        variances, axes = torch.linalg.eigh(torch.atleast_2d(trained.double().T.cov(correction=0)))
         return (axes * variances.clamp(min=0).sqrt()).float()
 
     def _row(self, user: str) -> int:
@@ -178,5 +177,5 @@ class Recommender:
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}.")
         if candidates is None:
-            return torch.arange(1)  # RecBole's padding
+            return torch.from_numpy(np.append(0, self.unlisted))  # 0 is RecBole's padding
         return torch.from_numpy(np.delete(np.arange(len(self.scorer.items)), self._columns_of(candidates)))

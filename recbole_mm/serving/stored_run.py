@@ -1,5 +1,6 @@
 """A run folder, opened for reading. RecBole is imported only where the weights themselves are needed."""
 
+import tempfile
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -33,14 +34,28 @@ class StoredRun:
         self.folder = RunFolder.existing(path)
         self.moved = {"data_path": str(data_path)} if data_path else {}
         self.settings = read_yaml(self.folder.settings)
-        if not self.folder.scores.exists():
-            from recbole_mm.training.run import add_snapshot
-
-            add_snapshot(self.folder, self.moved)
+        self.snapshot = self._snapshot()
         self.user_ids, self.item_ids = self.folder.read_ids()
-        with open_arrays(self.folder.scores) as arrays:
+        with open_arrays(self.snapshot.scores) as arrays:
             self.train, self.valid, self.test = (unpack_sparse(arrays, part) for part in ("train", "valid", "test"))
             self.has_scorer = "users" in arrays or "in_checkpoint" in arrays
+            # Runs of release 0.3 have neither of these.
+            self.negative = unpack_sparse(arrays, "negative") if "negative/data" in arrays else self.train * 0
+            self.unlisted = arrays.get("unlisted", np.zeros(0, np.int64))
+
+    def _snapshot(self) -> RunFolder:
+        """Where the vectors of the best weights are. An unfinished run's are made now, outside its folder."""
+        folder = self.folder
+        if folder.scores.exists() and (
+            folder.result.exists() or folder.scores.stat().st_mtime_ns >= folder.best.stat().st_mtime_ns
+        ):
+            return folder
+        from recbole_mm.training.reopening import snapshot_into
+
+        self._scratch = tempfile.TemporaryDirectory(prefix="recbole-mm-")
+        scratch = RunFolder(Path(self._scratch.name))
+        snapshot_into(scratch, folder, self.config)
+        return scratch
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -49,10 +64,11 @@ class StoredRun:
                 f"{self.settings['model']}'s scores are no product of stored vectors, so its runs cannot recommend or "
                 "be exported. Train one of `recbole-mm models`, or BPR or LightGCN."
             )
-        with open_arrays(self.folder.scores) as arrays:
+        with open_arrays(self.snapshot.scores) as arrays:
             if "users" in arrays:
                 votes = unpack_sparse(arrays, "votes") if "votes/data" in arrays else None
-                return Scorer(torch.from_numpy(arrays["users"]), torch.from_numpy(arrays["items"]), self.train, votes)
+                users, items = (torch.from_numpy(arrays[name]) for name in ("users", "items"))
+                return Scorer(users, items, self.train, votes, bool(arrays.get("stock")))
         from recbole_mm.training.stock import stock_scorer
 
         scorer = stock_scorer(self._checkpoint, self.train)
@@ -62,13 +78,13 @@ class StoredRun:
 
     @cached_property
     def cards(self) -> list[Card]:
-        with open_arrays(self.folder.catalogue) as arrays:
+        with open_arrays(self.snapshot.catalogue) as arrays:
             titles, photos = (unpack_bytes(arrays, name)[1:] for name in ("titles", "photos"))
         return list(map(Card, self.item_ids, (title.decode(errors="replace") for title in titles), photos))
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         """By modality: `features`, `modalities`, or `kinds`, the width of ready-made vectors and 0 for raw content."""
-        with open_arrays(self.folder.catalogue) as arrays:
+        with open_arrays(self.snapshot.catalogue) as arrays:
             return group(arrays, name)
 
     @cached_property
@@ -79,14 +95,17 @@ class StoredRun:
 
     @cached_property
     def config(self) -> Any:
-        from recbole_mm.settings import Settings
+        from recbole_mm.training.reopening import stored_settings
 
-        return Settings(config_files=[self.folder.settings], options={"use_gpu": False} | self.moved, makes_data=False)
+        return stored_settings(self.folder, {"use_gpu": False, "log_wandb": False} | self.moved)
 
     @cached_property
     def trained(self) -> "Trained":
         from recbole_mm.models.trained import Trained
+        from recbole_mm.training.identity import Identity
 
+        if identity := Identity.read(self.folder):
+            identity.check(self.folder.path, self.config)
         return Trained(self.config, self._checkpoint["state_dict"], self.scorer, self.train, lambda: self._features)
 
     @cached_property

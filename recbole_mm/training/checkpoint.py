@@ -1,9 +1,10 @@
 """Checkpoints that hold only tensors and plain values, so that loading one runs no code."""
 
 import copy
+import zipfile
 from enum import Enum
 from pathlib import Path, PurePath
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -25,12 +26,22 @@ def save(state: dict[str, Any], path: Path | str) -> None:
 def load(path: Path | str, map_location: Any = "cpu") -> dict[str, Any]:
     with Path(path).open("rb") as stream:
         try:
+            check_intact(stream)
             stored = torch.load(stream, map_location=map_location, weights_only=True)
         except Exception as error:  # a damaged file fails anywhere in the unpickler
             raise InputError(
                 f"{path} is damaged, or holds objects whose loading would run code. Use another checkpoint."
             ) from error
     return restore(stored)
+
+
+def check_intact(stream: IO[bytes]) -> None:
+    """torch stores a checksum of each tensor, but does not look at it when loading."""
+    if zipfile.is_zipfile(stream):
+        with zipfile.ZipFile(stream) as archive:
+            if archive.testzip():
+                raise InputError(f"{stream.name} is damaged. Copy it again, or train again.")
+    stream.seek(0)
 
 
 def _mapped(container: Any, change: Any) -> Any:
@@ -83,8 +94,8 @@ def _config(values: dict[str, Any]) -> Config:
     # Config's constructor would read sys.argv and evaluate the stored text.
     config = Config.__new__(Config)
     config._init_parameters_category()
-    if not torch.cuda.is_available():
-        values["device"] = torch.device("cpu")
+    if values["device"].type == "cuda":  # the machine that saved it may have had other GPUs
+        values["device"] = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     # A stored path must not lead RecBole to unpickle a saved dataset or loader of the file's choosing.
     config.final_config_dict = values | {"dataset_save_path": None, "dataloaders_save_path": None}
     config.yaml_loader = config._build_yaml_loader()

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from dataset_converters.errors import InputError
 from recbole_mm.blocks.scorer import Scorer
+from recbole_mm.data import masks
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders import frozen
 from recbole_mm.models.trained import Trained, with_new_items
@@ -20,16 +21,29 @@ from recbole_mm.training.ranking import hit_table, user_metrics
 @dataclass(frozen=True)
 class ColdTest:
     per_user: dict[str, Any]
+    means: dict[str, float]
     chance: dict[str, float]
-
-    @property
-    def means(self) -> dict[str, float]:
-        return {name: round(float(values.mean()), 4) for name, values in self.per_user.items() if "@" in name}
 
 
 def chance_recall(config: Any, candidates: np.ndarray) -> dict[str, float]:
     """What a random order of each user's candidates would reach."""
     return {f"recall@{k}": round(float(np.minimum(k / candidates, 1).mean()), 4) for k in config["topk"]}
+
+
+def cold_targets(config: Any, train: MultiModalDataset) -> sparse.csr_matrix:
+    """The users x cold items to find. Users without training rows are left out, as they have no vector."""
+    ids = sorted(set(train.cold_pairs[train.iid_field]))
+    users, items = (
+        pd.Index(known).get_indexer(train.cold_pairs[field])
+        for known, field in ((train.user_ids, train.uid_field), (ids, train.iid_field))
+    )
+    tested = train.train_pairs.getnnz(axis=1)[users + 1] > 0
+    if not tested.any() or len(ids) < max(config["topk"]):
+        raise InputError(
+            f"cold_share leaves {len(ids)} cold items and {len(set(users[tested]))} users to test, "
+            f"and topk is {max(config['topk'])}. Raise cold_share."
+        )
+    return sparse.csr_matrix((np.ones(tested.sum()), (users[tested] + 1, items[tested])), (train.user_num, len(ids)))
 
 
 def cold_tests(
@@ -45,18 +59,9 @@ def cold_tests(
         lambda: frozen.all_features(train.required_content(), config),
     )
     scorer = with_new_items(type(model), trained, new)
-    users, items = (
-        pd.Index(ids).get_indexer(train.cold_pairs[field])
-        for ids, field in ((train.user_ids, train.uid_field), (new.ids, train.iid_field))
-    )
-    known = users >= 0
-    shape = len(scorer.users), len(scorer.items)
-    relevant = sparse.csr_matrix((np.ones(known.sum()), (users[known] + 1, items[known] + n_warm)), shape)
-    rows = np.flatnonzero(relevant.getnnz(axis=1) * pairs.getnnz(axis=1))
-    k = max(config["topk"])
-    if not len(rows) or len(new.ids) < k:
-        raise InputError(f"cold_share leaves {len(new.ids)} cold items and {len(rows)} users to test. Raise it.")
-    hidden = sum((part.pairs() for part in test.hidden_parts), sparse.csr_matrix(pairs.shape))
+    relevant = sparse.hstack([sparse.csr_matrix(pairs.shape), cold_targets(config, train)], format="csr")
+    rows, k = np.flatnonzero(relevant.getnnz(axis=1)), max(config["topk"])
+    hidden = masks.mask(test.history, test.pairs(), config)
     tests = {}
     for name, barred in (("cold", torch.arange(n_warm)), ("mixed", torch.arange(1))):
         blocks = (rows[block] for block in scorer.blocks(len(rows)))
@@ -64,5 +69,6 @@ def cold_tests(
         metrics = user_metrics(hit_table(relevant[rows], top), Evaluator(config))
         candidates = len(new.ids) + (name == "mixed") * (n_warm - 1 - hidden.getnnz(axis=1)[rows])
         per_user = {"user_id": np.array(train.user_ids)[rows - 1], **metrics}
-        tests[name] = ColdTest(per_user, chance_recall(config, candidates))
+        means = {key: round(float(values.mean()), config["metric_decimal_place"]) for key, values in metrics.items()}
+        tests[name] = ColdTest(per_user, means, chance_recall(config, candidates))
     return tests

@@ -13,8 +13,10 @@ from recbole.evaluator.base_metric import TopkMetric
 from scipy import sparse
 from torch import Tensor
 
+from dataset_converters.errors import InputError
 from recbole_mm.blocks import processes
 from recbole_mm.blocks.scorer import Scorer
+from recbole_mm.data import masks
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.options import Options
 from recbole_mm.training.batches import contains
@@ -37,11 +39,14 @@ class Ranking:
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         self.dataset = self._dataset = dataset
         relevant = dataset.pairs()
-        seen = sum((part.pairs() for part in dataset.hidden_parts), sparse.csr_matrix(relevant.shape))
         self.users = np.flatnonzero(relevant.getnnz(axis=1))
         self.relevant = relevant[self.users]
-        self.hidden = (seen > seen.multiply(relevant))[self.users]  # an item held out again stays a candidate
+        self.hidden = masks.mask(dataset.history, relevant, config)[self.users]
         self.candidates = dataset.item_num - 1 - self.hidden.getnnz(axis=1)
+        if max(config["topk"]) >= dataset.item_num:
+            raise InputError(
+                f"topk {max(config['topk'])} is more than the {dataset.item_num - 1} items. Lower it, as in --topk=5."
+            )
         self.config, self.block_size = config, max(config["eval_batch_size"] // dataset.item_num, _MIN_BLOCK)
 
     def __len__(self) -> int:

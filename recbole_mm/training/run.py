@@ -3,9 +3,11 @@
 import logging
 import platform
 import shutil
+import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,18 +16,25 @@ import torch
 from recbole.data import data_preparation
 from recbole.utils import get_trainer, init_seed
 
+import recbole_mm
 from dataset_converters.errors import InputError
-from dataset_converters.files import write_yaml
-from recbole_mm import __version__
+from dataset_converters.files import read_yaml, write_yaml
 from recbole_mm.blocks import processes
+from recbole_mm.data.content import ReadyVectors
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.defaults import SYNTHETIC, source_of
-from recbole_mm.plugin.registration import tensorboard_in
+from recbole_mm.encoders import usage
+from recbole_mm.models.trained import encodes_new_items
+from recbole_mm.ownership import locked
+from recbole_mm.plugin.registration import curves_to
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.settings import Settings
-from recbole_mm.training import checkpoint
+from recbole_mm.training import checkpoint, reopening
 from recbole_mm.training.batches import Batches, has_plain_negatives
-from recbole_mm.training.cold import chance_recall, cold_tests
+from recbole_mm.training.cold import chance_recall, cold_targets, cold_tests
+from recbole_mm.training.cold_users import ColdUsers
+from recbole_mm.training.identity import PLACES, Identity
+from recbole_mm.training.logs import Curves, logging_to
 from recbole_mm.training.ranking import Ranking
 from recbole_mm.training.run_folder import Result, RunFolder
 from recbole_mm.training.shared import SharedData
@@ -34,9 +43,7 @@ from recbole_mm.training.trainer import MultiModalTrainer
 
 logger = logging.getLogger(__name__)
 
-# Settings that say where things are and what is shown, and change no result.
-PLACES = ("data_path", "cache_dir", "use_gpu", "gpu_id", "show_progress", "state")
-_MAY_CHANGE = ("epochs", "stopping_step", *PLACES)
+_BUDGET = ("epochs", "stopping_step")
 
 
 def train(
@@ -53,97 +60,160 @@ def train(
             config = Settings(model, dataset, config_files, options)
         if processes.rank():
             return _follow(config)
-        return _start(RunFolder.new(output_dir, config["model"], config["dataset"]), config)
+        folder = RunFolder.new(output_dir, config["model"], config["dataset"])
+        with locked(folder.path):
+            folder.check_unused()
+            return _start(folder, config)
 
 
 def _start(folder: RunFolder, config: Settings) -> Result:
-    made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
     try:
         return run_in(folder, config)
     except (InputError, OSError):
         # A run that was refused before it saved anything must not stand in the way of the next try.
-        if folder.path.is_dir() and not folder.best.exists() and not folder.last.exists():
-            for file in (folder.settings, folder.log, folder.ids):
+        if not folder.best.exists() and not folder.last.exists():
+            for file in (folder.settings, folder.log, folder.ids, folder.identity):
                 file.unlink(missing_ok=True)
             shutil.rmtree(folder.tensorboard, ignore_errors=True)
-            with suppress(OSError):
-                for path in made:
-                    path.rmdir()
         raise
 
 
 def resume(run: Path | str, *, config_files: Sequence[Path | str] = (), **options: Any) -> Result:
     """Go on from the last finished epoch. On a CPU the result is that of a run which never stopped."""
     folder = RunFolder.existing(run)
-    stored = Settings(config_files=[folder.settings]).resolved()
-    model, dataset = options.pop("model", None), options.pop("dataset", None)
-    config = Settings(model, dataset, [folder.settings, *config_files], options)
-    for name, value in config.resolved().items():
-        if name not in _MAY_CHANGE and value != stored.get(name):
+    stored = reopening.stored_settings(folder, {"use_gpu": False, "log_wandb": False}).resolved()
+    config = reopening.stored_settings(folder, options, config_files)
+    changed = [name for name, value in config.resolved().items() if name not in PLACES and value != stored.get(name)]
+    for name in changed:
+        if name not in _BUDGET:
             raise InputError(f"{run} was started with {name}={stored.get(name)}. Leave it so, or start a new run.")
     with processes.joined():
-        return _follow(config, folder) if processes.rank() else run_in(folder, config)
+        if processes.rank():
+            return _follow(config, folder)
+        with locked(folder.path):
+            if folder.last.exists() or not folder.best.exists():
+                return run_in(folder, config)
+            if changed or not folder.result.exists():
+                raise InputError(
+                    f"{run} has no last.pt, so its training cannot go on. "
+                    f"Train again from the start with --config_files={folder.settings}."
+                )
+            reopening.check_unchanged(folder, config, MultiModalDataset(config))
+            return _left_finished(folder, config)
+
+
+def _left_finished(folder: RunFolder, config: Settings) -> Result:
+    """A run with nothing more to train keeps its result, and only learns where its dataset is now."""
+    write_yaml(folder.settings, read_yaml(folder.settings) | {"data_path": config.resolved()["data_path"]})
+    return folder.read_result()
 
 
 def _follow(config: Settings, resumed: RunFolder | None = None) -> Result:
     """A process other than the first takes the same steps, quietly, in a scratch folder."""
-    config["state"], config["show_progress"] = "ERROR", False
+    config["state"], config["show_progress"], config["log_wandb"] = "ERROR", False, False
     with tempfile.TemporaryDirectory() as scratch:
-        for file in filter(Path.exists, (resumed.best, resumed.last, resumed.ids) if resumed else ()):
+        for file in filter(Path.exists, (resumed.best, resumed.last, resumed.ids, resumed.result) if resumed else ()):
             shutil.copy(file, scratch)
         return run_in(RunFolder(Path(scratch)), config)
 
 
 def run_in(folder: RunFolder, config: Settings, data: SharedData | None = None, *, test: bool = True) -> Result:
-    """Start or go on with the run in `folder`. Without `test`, it ends after validation and leaves no result.json."""
+    """Start or go on with the run in `folder`, which the caller has locked.
+
+    Without `test`, it ends after validation and leaves no result.json.
+    """
     if processes.count() > 1 and not (is_multi_modal(config.model_class) and has_plain_negatives(config)):
         raise InputError("Only our own models, with uniform negatives, train under torchrun. Use one process.")
-    folder.path.mkdir(parents=True, exist_ok=True)
-    with folder.logging(config["state"]):
+    with logging_to(folder.log, config["state"]), usage.watching() as encoders, _own_wandb_run():
         if not folder.settings.exists():
             write_yaml(folder.settings, config.resolved())
         init_seed(config["seed"], config["reproducibility"])
         dataset = (data or SharedData()).dataset(config)
-        counts = {"users": dataset.user_num - 1, "items": dataset.item_num - 1, "interactions": dataset.inter_num}
         train_data, valid_data, test_data = loaders(config, dataset)
-        source = source_of(Path(config["data_path"]))
-        synthetic = " (synthetic)" if source.startswith(SYNTHETIC) else ""
-        sizes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-        logger.info("%s on %s%s: %s.", config["model"], config["dataset"], synthetic, sizes)
+        parts = dataset.build()
+        if config["cold_share"]:
+            cold_targets(config, parts[0])  # refuses too small a share before any training
+        if folder.last.exists():
+            reopening.check_unchanged(folder, config, dataset)
+        described = _described(folder, config, dataset)
 
         init_seed(config["seed"], config["reproducibility"])
         model = config.model_class(config, train_data._dataset).to(config["device"])
         trainer = _trainer(config, model, folder)
-        ids = dataset.user_ids, dataset.item_ids
         if folder.last.exists():
-            folder.check_ids(*ids)
             trainer.resume_checkpoint(folder.last)
-        folder.discard_stale()
+            if trainer.best_epoch:
+                checkpoint.load(folder.best)  # it will be tested, unless a later epoch beats it
+            if trainer.finished and folder.result.exists():
+                return _left_finished(folder, config)
+        folder.make_way()
         write_yaml(folder.settings, config.resolved())
-        folder.write_ids(*ids)
-        try:
-            _, valid = trainer.fit(train_data, valid_data, show_progress=config["show_progress"])
-        finally:
-            trainer.tensorboard.close()
-        result = Result(
-            folder.path,
-            config["model"],
-            config["dataset"],
-            config["seed"],
-            counts,
-            trainer.best_epoch,
-            valid or trainer.evaluate(valid_data) or {},
-            {},
-            trainer.seconds,
-            trainer.history,
-            {"recbole-mm": __version__} | {name: version(name) for name in ("recbole", "torch")},
-            _hardware(config["device"]),
-            source,
+        identity = Identity.of(config, dataset).with_encoders(encoders, config)
+        identity.write(folder)
+        folder.write_ids(dataset.user_ids, dataset.item_ids)
+
+        _, valid = trainer.fit(train_data, valid_data, show_progress=config["show_progress"])
+        result = replace(
+            described,
+            best_epoch=trainer.best_epoch,
+            valid=valid or trainer.evaluate(valid_data) or {},
+            seconds=trainer.seconds,
+            history=trainer.history,
+            cut_off=trainer.cut_off,
+            encoders=_feature_sources(config, parts[0], encoders),
         )
         if test:
-            _test(folder, trainer, dataset.build(), test_data, result)
+            _test(folder, trainer, parts, test_data, result)
+            identity.with_encoders(encoders, config).write(folder)  # the test on cold items may have read more
             folder.write_result(result)
         return result
+
+
+def _described(folder: RunFolder, config: Settings, dataset: MultiModalDataset) -> Result:
+    """All of the result that is known before training. It also says so in the log."""
+    counts = {"users": dataset.user_num - 1, "items": dataset.item_num - 1, "interactions": dataset.inter_num}
+    source = source_of(Path(config["data_path"]))
+    sizes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    synthetic = " (synthetic)" * source.startswith(SYNTHETIC)
+    logger.info("%s on %s%s: %s.", config["model"], config["dataset"], synthetic, sizes)
+    return Result(
+        folder.path,
+        config["model"],
+        config["dataset"],
+        config["seed"],
+        counts,
+        best_epoch=0,
+        valid={},
+        test={},
+        seconds={},
+        history=[],
+        versions={"recbole-mm": recbole_mm.__version__} | {name: version(name) for name in ("recbole", "torch")},
+        hardware=_hardware(config["device"]),
+        source=source,
+        cold_by_neighbours=bool(config["cold_share"]) and not encodes_new_items(config.model_class),
+    )
+
+
+def _feature_sources(config: Settings, dataset: MultiModalDataset, read: Collection[str]) -> dict[str, str]:
+    sources = {}
+    for name, content in dataset.content.items() if is_multi_modal(config.model_class) else ():
+        options = ("pretrained_file", "text_encoder" if name == "text" else "image_encoder")
+        if isinstance(content, ReadyVectors):
+            sources[name] = str(config["vector_files"][name])
+        elif option := next((option for option in options if option in read), None):
+            sources[name] = str(config[option])
+    return sources
+
+
+@contextmanager
+def _own_wandb_run() -> Iterator[None]:
+    """RecBole starts a W&B run if none is open, and never ends it. The next run's curves would join it."""
+    opened = getattr(sys.modules.get("wandb"), "run", None)
+    try:
+        yield
+    finally:
+        if opened is None and (started := getattr(sys.modules.get("wandb"), "run", None)):
+            started.finish()
 
 
 def _test(
@@ -155,6 +225,7 @@ def _test(
     result.test.update(trainer.evaluate(data) or {})
     if result.test and isinstance(data, Ranking):
         folder.write_per_user(data.per_user(trainer.top_items, trainer.evaluator))
+    result.cold_users.update(valid=ColdUsers(model, parts[1]).counts(), test=ColdUsers(model, parts[2]).counts())
     scorer = write_snapshot(folder, config, model, parts)
     if not config["cold_share"]:
         return
@@ -166,21 +237,6 @@ def _test(
     for name, cold in cold_tests(config, model, scorer, parts[0], parts[2]).items():
         folder.write_per_user(cold.per_user, name)
         result.cold[name], result.chance[name] = cold.means, cold.chance
-
-
-def add_snapshot(folder: RunFolder, options: dict[str, Any]) -> None:
-    """Make a run that was stopped, or stored without its vectors, ready to recommend."""
-    config = Settings(config_files=[folder.settings], options=options, makes_data=False)
-    if not folder.best.exists():
-        raise InputError(f"{folder.path} holds no weights yet. Go on with `recbole-mm train --resume={folder.path}`.")
-    dataset = MultiModalDataset(config)
-    folder.check_ids(dataset.user_ids, dataset.item_ids)
-    parts, state = dataset.build(), checkpoint.load(folder.best, config["device"])
-    init_seed(config["seed"], config["reproducibility"])
-    model = config.model_class(config, parts[0]).to(config["device"])
-    model.load_state_dict(state["state_dict"])
-    model.load_other_parameter(state["other_parameter"])
-    write_snapshot(folder, config, model, parts)
 
 
 def _hardware(device: torch.device) -> str:
@@ -209,7 +265,7 @@ def _trainer(config: Settings, model: Any, folder: RunFolder) -> MultiModalTrain
     # A stock model's own trainer stays in charge, and reaches ours where it would reach RecBole's.
     bases = (MultiModalTrainer,) if issubclass(MultiModalTrainer, own) else (own, MultiModalTrainer)
     config["checkpoint_dir"] = str(folder.path)
-    with tensorboard_in(folder.tensorboard):
+    with curves_to(Curves(folder.tensorboard)):
         trainer = type(own.__name__, tuple(dict.fromkeys(bases)), {})(config, model)
     trainer.saved_model_file, trainer.resume_file = str(folder.best), folder.last
     return trainer

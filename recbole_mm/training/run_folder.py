@@ -1,19 +1,18 @@
 """The run folder: settings, weights, id tables, metrics and log."""
 
 import json
-import logging
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
 from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dataset_converters.errors import InputError
-from dataset_converters.files import atomic_file, write_text
+from dataset_converters.files import atomic_file, atomic_folder, write_text
 
 FORMAT_VERSION = 1
 
@@ -38,6 +37,11 @@ class Result:
     # With `cold_share`: the metrics of the cold items, by how they were ranked, and each test's chance level.
     cold: dict[str, dict[str, float]] = field(default_factory=dict)
     chance: dict[str, dict[str, float]] = field(default_factory=dict)
+    cold_by_neighbours: bool = False  # the model cannot encode an item, so those figures are its neighbours'
+    # For `valid` and `test`: how many of its users have no training row, and were `folded_in` or got `popular` items.
+    cold_users: dict[str, dict[str, int]] = field(default_factory=dict)
+    cut_off: bool = False  # the cap on epochs ended the training, and not the validation
+    encoders: dict[str, str] = field(default_factory=dict)  # what gave the frozen features of each modality
 
 
 class RunFolder:
@@ -47,19 +51,14 @@ class RunFolder:
         self.best, self.last = path / "best.pt", path / "last.pt"
         self.ids, self.per_user = path / "ids.json", path / "per_user.npz"
         self.scores, self.catalogue = path / "scores.npz", path / "catalogue.npz"
+        self.identity = path / "identity.json"
         self.log, self.tensorboard = path / "log.txt", path / "tensorboard"
 
     @classmethod
     def new(cls, path: Path | str | None, model: str, dataset: str) -> "RunFolder":
         """A place for a run that has not started. Nothing is written yet."""
         name = f"{model}-{dataset}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        folder = cls(Path(path or Path("runs", name)).expanduser())
-        if folder.settings.exists():
-            raise InputError(f"{path} already holds a run. Go on with --resume={path}, or choose another --output_dir.")
-        taken = [file for file in vars(folder).values() if file != folder.path and file.exists()]
-        if taken:
-            raise InputError(f"A run in {path} would overwrite {taken[0]}. Choose another --output_dir.")
-        return folder
+        return cls(Path(path or Path("runs", name)).expanduser())
 
     @classmethod
     def existing(cls, path: Path | str) -> "RunFolder":
@@ -68,21 +67,34 @@ class RunFolder:
             raise InputError(f"{path} is not a run folder: it has no settings.yaml. Give the --output_dir of the run.")
         return folder
 
-    def discard_stale(self) -> None:
-        """Results that would describe other weights, and the drafts that a kill left."""
-        for file in (
-            self.result,
-            self.scores,
-            *map(self.per_user_of, ("test", "cold", "mixed")),
-            *self.path.glob(".*.pt.*.tmp"),
-        ):
+    @property
+    def results(self) -> list[Path]:
+        """The files that describe the best weights."""
+        return [self.result, self.scores, self.catalogue, *map(self.per_user_of, ("test", "cold", "mixed"))]
+
+    def check_unused(self) -> None:
+        if self.settings.exists():
+            raise InputError(
+                f"{self.path} already holds a run. Go on with --resume={self.path}, or choose another --output_dir."
+            )
+        files = [*self.results, self.best, self.last, self.ids, self.identity, self.log, self.tensorboard]
+        if taken := next(filter(Path.exists, files), None):
+            raise InputError(f"A run in {self.path} would overwrite {taken}. Choose another --output_dir.")
+
+    def make_way(self) -> None:
+        """Before training: keep a finished result as a run of its own, and clear what would describe other weights."""
+        if self.result.exists():
+            with atomic_folder(unused_path(self.path / "earlier")) as draft:
+                for file in filter(Path.exists, [*self.results, self.best, self.settings, self.ids, self.identity]):
+                    shutil.copyfile(file, draft / file.name)
+        for file in (*self.results, *self.path.glob(".*.pt.*.tmp")):  # the last are drafts that a kill left
             file.unlink(missing_ok=True)
 
     def write_ids(self, users: list[str], items: list[str]) -> None:
         tables = {"format_version": FORMAT_VERSION, "users": users, "items": items}
         write_text(self.ids, json.dumps(tables, ensure_ascii=False))
 
-    def _read_json(self, path: Path) -> dict[str, Any]:
+    def read_json(self, path: Path) -> dict[str, Any]:
         try:
             stored = json.loads(path.read_bytes())
         except ValueError as error:
@@ -92,11 +104,11 @@ class RunFolder:
         return stored
 
     def read_ids(self) -> tuple[list[str], list[str]]:
-        stored = self._read_json(self.ids)
+        stored = self.read_json(self.ids)
         return stored["users"], stored["items"]
 
     def read_result(self) -> Result:
-        stored = self._read_json(self.result)
+        stored = self.read_json(self.result)
         return Result(self.path, **{key.name: stored[key.name] for key in fields(Result) if key.name in stored})
 
     def check_ids(self, users: list[str], items: list[str]) -> None:
@@ -115,22 +127,7 @@ class RunFolder:
         del values["folder"]
         write_text(self.result, json.dumps(values, indent=1) + "\n")
 
-    @contextmanager
-    def logging(self, level: str) -> Iterator[None]:
-        """Send this package's log to standard error and to the folder."""
-        from recbole.utils.logger import RemoveColorFilter
 
-        logger = logging.getLogger("recbole_mm")
-        screen, file = logging.StreamHandler(), logging.FileHandler(self.log, encoding="utf-8")
-        screen.setLevel(level)
-        file.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-        file.addFilter(RemoveColorFilter())
-        before = logger.level, logger.propagate, logger.handlers
-        logger.propagate, logger.handlers = False, [screen, file]
-        logger.setLevel(logging.INFO)
-        try:
-            yield
-        finally:
-            file.close()
-            logger.setLevel(before[0])
-            logger.propagate, logger.handlers = before[1:]
+def unused_path(stem: Path) -> Path:
+    """The first of STEM-1, STEM-2 ... that does not exist."""
+    return next(path for number in count(1) if not (path := stem.with_name(f"{stem.name}-{number}")).exists())

@@ -12,7 +12,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders import frozen, previews
 from recbole_mm.options import Options
 from recbole_mm.registry import is_multi_modal
-from recbole_mm.training import checkpoint, stock
+from recbole_mm.training import stock
 from recbole_mm.training.run_folder import RunFolder
 from recbole_mm.training.stored import pack_bytes, pack_sparse, write_arrays
 
@@ -26,15 +26,14 @@ def write_snapshot(folder: RunFolder, config: Options, model: Any, parts: Sequen
     arrays: dict[str, Any] = {}
     for name, pairs in zip(("train", "valid", "test"), (part.pairs() for part in parts), strict=True):
         arrays |= pack_sparse(name, pairs)
+    arrays |= pack_sparse("negative", train.matrix_of(train.negative_pairs)) | {"unlisted": train.unlisted()}
     ours = is_multi_modal(type(model))
-    if ours:
-        scorer = model.as_scorer().cpu()
-        arrays |= {"users": scorer.users.numpy(), "items": scorer.items.numpy()}
+    scorer = model.as_scorer().cpu() if ours else stock.confirmed_scorer(model, train.pairs())
+    if scorer and scorer.stock and scorer.votes is not None:
+        arrays["in_checkpoint"] = True  # such a matrix may be dense, and too large to keep twice
+    elif scorer:
+        arrays |= {"users": scorer.users.numpy(), "items": scorer.items.numpy(), "stock": scorer.stock}
         arrays |= {} if scorer.votes is None else pack_sparse("votes", scorer.votes)
-    else:
-        scorer = stock.stock_scorer(checkpoint.load(folder.best), train.pairs())
-        scorer = scorer if scorer and stock.agrees(scorer, model) else None
-        arrays |= {"in_checkpoint": True} if scorer else {}
     _write_catalogue(folder, config, train, model.modality_vectors() if ours else {})
     write_arrays(folder.scores, arrays)
     return scorer
@@ -50,8 +49,9 @@ def _write_catalogue(
     for name, modality in content.items():
         arrays[f"kinds/{name}"] = modality.rows.shape[1] if isinstance(modality, ReadyVectors) else 0
         if features := frozen.features_at_hand(name, modality, config):
-            limit = torch.finfo(torch.float16).max
-            arrays[f"features/{name}"] = features.values.half().clamp_(-limit, limit).numpy()
+            # An encoder's vectors have unit length. Ready-made ones may have any scale, which needs float32.
+            precision = torch.float32 if isinstance(modality, ReadyVectors) else torch.float16
+            arrays[f"features/{name}"] = features.values.to(precision).numpy()
     if len(modalities) > 1:
         complete = np.flatnonzero(np.logical_and.reduce([modality.present for modality in content.values()]))
         sample = np.random.default_rng(0).permutation(complete)[:_PLOTTED_ITEMS]

@@ -13,14 +13,14 @@ _PROBES = 16
 
 
 def stock_scorer(state: dict[str, Any], pairs: sparse.csr_matrix) -> Scorer | None:
-    """A guess from the names of the weights, which `agrees` must confirm."""
+    """A guess from the names of the weights, which `confirmed_scorer` checks."""
     weights = state["state_dict"] | (state["other_parameter"] or {})
     for names in (("restore_user_e", "restore_item_e"), ("user_embedding.weight", "item_embedding.weight")):
         users, items = (weights.get(name) for name in names)
         if users is not None and items is not None and users.shape[1] == items.shape[1]:
-            return Scorer(users.detach().cpu(), items.detach().cpu(), stock_ties=True)
+            return Scorer(users.detach().cpu(), items.detach().cpu(), stock=True)
     if "item_cnt" in weights:
-        return Scorer(torch.ones(pairs.shape[0], 1), (weights["item_cnt"] / weights["max_cnt"]).cpu(), stock_ties=True)
+        return Scorer(torch.ones(pairs.shape[0], 1), (weights["item_cnt"] / weights["max_cnt"]).cpu(), stock=True)
     votes = weights.get("item_similarity", weights.get("w"))
     if votes is None or votes.shape != (pairs.shape[1],) * 2:
         return None
@@ -29,10 +29,14 @@ def stock_scorer(state: dict[str, Any], pairs: sparse.csr_matrix) -> Scorer | No
 
 
 @torch.no_grad()
-def agrees(scorer: Scorer, model: Any) -> bool:
-    rows = np.linspace(1, len(scorer.users) - 1, _PROBES).astype(np.int64)
+def confirmed_scorer(model: Any, pairs: sparse.csr_matrix) -> Scorer | None:
+    """None if the model's scores are no product of its weights."""
+    rows = np.linspace(1, pairs.shape[0] - 1, _PROBES).astype(np.int64)
     try:
         own = model.eval().full_sort_predict(Interaction({model.USER_ID: torch.from_numpy(rows)}).to(model.device))
     except (NotImplementedError, AttributeError):
-        return False
-    return torch.allclose(own.view(len(rows), -1).float().cpu(), scorer.scores(rows), rtol=1e-4, atol=1e-5)
+        return None
+    # Read only now, as graph models keep their final vectors when they predict.
+    scorer = stock_scorer({"state_dict": model.state_dict(), "other_parameter": model.other_parameter()}, pairs)
+    own = own.view(len(rows), -1).float().cpu()
+    return scorer if scorer and torch.allclose(own, scorer.scores(rows), rtol=1e-4, atol=1e-5) else None

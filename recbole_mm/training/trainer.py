@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from recbole.data.dataloader import FullSortEvalDataLoader
 from recbole.trainer import Trainer
+from scipy import sparse
 from tqdm import tqdm
 
 from dataset_converters.errors import InputError
@@ -21,6 +22,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.training import checkpoint, random_state
 from recbole_mm.training.batches import Batches, has_plain_negatives
+from recbole_mm.training.cold_users import ColdUsers
 from recbole_mm.training.ranking import Ranking, hit_table
 
 Metrics = dict[str, float]
@@ -44,6 +46,7 @@ class MultiModalTrainer(Trainer):
     cur_step: int
     saved_model_file: str
     item_tensor: Any
+    _cold: ColdUsers  # of the part that is being evaluated
 
     def __init__(self, config: Any, model: Any) -> None:
         if not config["single_spec"]:
@@ -82,7 +85,7 @@ class MultiModalTrainer(Trainer):
         if not self.fast:
             return super()._build_optimizer(**kwargs)
         optimizer = super()._build_optimizer(**{"params": self.model.parameter_groups()} | kwargs)
-        if isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW) and torch.__version__ >= "2.4":
+        if isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW):
             for group in optimizer.param_groups:
                 group["fused"] = True
         return optimizer
@@ -103,10 +106,10 @@ class MultiModalTrainer(Trainer):
         elif self.config["train_neg_sample_args"]["dynamic"]:
             train_data.get_model(self.model)
         if self._random_state:
-            random_state.restore(self._random_state, train_data)
+            random_state.restore(self._random_state, train_data, self.device)
         if saved and not self.epochs:
             self._save_checkpoint(-1)
-        while self.start_epoch < self.epochs and self.cur_step <= self.stopping_step:
+        while not self.finished:
             epoch = self.start_epoch
             loss = self._train_epoch(train_data, epoch, show_progress=show_progress and self.fast)
             self.train_loss_dict[epoch] = float(np.sum(loss or 0))
@@ -125,9 +128,21 @@ class MultiModalTrainer(Trainer):
         self.tensorboard.flush()
         return self.best_valid_score, self.best_valid_result
 
+    @property
+    def finished(self) -> bool:
+        return self.start_epoch >= self.epochs or self.cur_step > self.stopping_step
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether the cap on epochs, and not the validation, ended the training of a model that learns."""
+        learns = any(entry["loss"] for entry in self.history)
+        return learns and self.best_valid_result is not None and self.cur_step <= self.stopping_step
+
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> Any:
         if self.fast:
-            self.model.eval().before_validation(valid_data._dataset.pairs())
+            part = valid_data._dataset
+            trained = sparse.diags(part.train_pairs.getnnz(axis=1).astype(bool).astype(np.float32))
+            self.model.eval().before_validation(sparse.csr_matrix(trained @ part.pairs()))
         return super()._valid_epoch(valid_data, show_progress)
 
     def _validate(self, valid_data: Any) -> bool:
@@ -143,9 +158,12 @@ class MultiModalTrainer(Trainer):
         entry = self.history[-1]
         for name in entry.keys() - {"epoch"}:
             self.tensorboard.add_scalar(name, entry[name], entry["epoch"])
-        self.wandblogger.log_metrics({**entry, "train_step": entry["epoch"]}, head="train")
-        line = f"epoch {entry['epoch']:>3}  loss {entry['loss']:.4f}  {self.seconds['epochs'][-1]:.2f} s"
+        self.wandblogger.log_metrics({"loss": entry["loss"], "train_step": entry["epoch"]}, head="train")
+        loss = f"{entry['loss']:.{self.config['loss_decimal_place']}f}"
+        line = f"epoch {entry['epoch']:>3}  loss {loss}  {self.seconds['epochs'][-1]:.2f} s"
         if self.valid_metric in entry:
+            metrics = {name: value for name, value in entry.items() if name not in ("epoch", "loss")}
+            self.wandblogger.log_metrics(metrics | {"valid_step": entry["epoch"]}, head="valid")
             line += (
                 f"  valid {self.valid_metric} {entry[self.valid_metric]:.4f}  {self.seconds['evaluations'][-1]:.2f} s"
             )
@@ -169,7 +187,8 @@ class MultiModalTrainer(Trainer):
             for step, batch in enumerate(batches, 1):
                 rows, weight = processes.share_of(len(batch))
                 with torch.autocast(self.device.type, torch.bfloat16, enabled=self.enable_amp):
-                    loss = weight * (loss_func or self.model.calculate_loss)(batch[rows].to(self.device))
+                    terms = (loss_func or self.model.calculate_loss)(batch[rows].to(self.device))
+                    loss = weight * (functools.reduce(torch.add, terms) if isinstance(terms, tuple) else terms)
                 self._step(loss.backward)
                 if holds and (step % interval == 0 or step == steps):
                     with held.standing_for(self.optimizer, (step - 1) % interval + 1, interval):
@@ -205,21 +224,20 @@ class MultiModalTrainer(Trainer):
             if eval_data not in self._rankings:
                 self._rankings[eval_data] = Ranking(self.config, eval_data._dataset)
             eval_data = self._rankings[eval_data]
+        self._cold = ColdUsers(self.model.eval(), eval_data._dataset)
         if isinstance(eval_data, Ranking):
             result = self._rank(eval_data)
+            self.wandblogger.log_eval_metrics(result)
         else:
             result = super().evaluate(eval_data, load_best_model=False)
         return {name: float(value) for name, value in result.items()}
 
     def _rank(self, ranking: Ranking) -> Metrics:
-        self.model.eval()
         self.tot_item_num, k = ranking.dataset.item_num, max(self.config["topk"])
-        if k >= self.tot_item_num:
-            raise InputError(f"topk {k} is more than the {self.tot_item_num - 1} items. Lower it, as in --topk=5.")
         self.item_tensor = ranking.dataset.get_item_feature().to(self.device)
         collector = self.eval_collector
         needs_all_scores = collector.register.need("rec.meanrank") or collector.register.need("rec.score")
-        lists = [ranking.lists(self.model.as_scorer(), k)] if self.fast else []
+        lists = [ranking.lists(self._cold.scorer, k)] if self.fast else []
         for block in ranking if needs_all_scores or not self.fast else ():
             users, scores, *relevant = self._full_sort_batch_eval(block)
             if not self.fast:
@@ -231,6 +249,17 @@ class MultiModalTrainer(Trainer):
         collector.data_struct.set("rec.topk", torch.from_numpy(hit_table(ranking.relevant, self.top_items)))
         return self.evaluator.evaluate(collector.get_data_struct())
 
+    def _full_sort_batch_eval(self, batched_data: Any) -> Any:
+        users, scores, *relevant = super()._full_sort_batch_eval(batched_data)
+        return users, self._cold.rescored(users[self.config["USER_ID_FIELD"]], scores), *relevant
+
+    def _neg_sample_batch_eval(self, batched_data: Any) -> Any:
+        pairs, scores, *relevant = super()._neg_sample_batch_eval(batched_data)
+        if scores.dim() == 2:  # otherwise labels are predicted, and no list is made
+            users = pairs[self.config["USER_ID_FIELD"]].cpu()
+            scores = self._cold.rescored(users.new_zeros(len(scores)).index_put_((batched_data[1],), users), scores)
+        return pairs, scores, *relevant
+
     def _state(self, epoch: int) -> dict[str, Any]:
         weights = {"state_dict": self.model.state_dict(), "other_parameter": self.model.other_parameter()}
         return {
@@ -241,7 +270,7 @@ class MultiModalTrainer(Trainer):
         }
 
     def _resumable(self, train_data: Any = None) -> dict[str, Any]:
-        return {"optimizer": self.optimizer.state_dict(), "random": random_state.capture(train_data)}
+        return {"optimizer": self.optimizer.state_dict(), "random": random_state.capture(train_data, self.device)}
 
     def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
         self.best_epoch = epoch + 1

@@ -1,0 +1,62 @@
+"""Brings a stored run back together with its settings and its dataset."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from recbole.utils import init_seed
+
+from dataset_converters.errors import InputError
+from dataset_converters.files import read_yaml
+from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.settings import Settings
+from recbole_mm.training import checkpoint
+from recbole_mm.training.identity import Identity
+from recbole_mm.training.run_folder import RunFolder
+from recbole_mm.training.snapshot import write_snapshot
+from recbole_mm.training.stored import open_arrays, unpack_sparse
+
+
+def stored_settings(folder: RunFolder, options: Mapping[str, Any], config_files: Sequence[Path | str] = ()) -> Settings:
+    """The run's own settings, below these. Options that its release accepted and ignored stay without effect."""
+    stored, options = read_yaml(folder.settings), dict(options)
+    if folder.ids.exists() and not folder.identity.exists():
+        stored = _from_release_0_3(stored)
+    given = {name for name, value in options.items() if value != stored.get(name)}
+    model, dataset = options.pop("model", None), options.pop("dataset", None)
+    return Settings(
+        model, dataset, [stored, *config_files], options, makes_data=False, may_be_idle=stored.keys() - given
+    )
+
+
+def _from_release_0_3(stored: dict[str, Any]) -> dict[str, Any]:
+    ranks = "labeled" not in str(stored["eval_args"].get("mode"))
+    changes = {"gpu_id": stored["gpu_id"] and "0"} | ({"threshold": None} if ranks else {})
+    return stored | changes
+
+
+def check_unchanged(folder: RunFolder, config: Settings, dataset: MultiModalDataset) -> None:
+    if identity := Identity.read(folder):
+        identity.check(folder.path, config, dataset)
+        return
+    # A run of release 0.3 knows only its ids and, once it has finished, its split.
+    same = folder.read_ids() == (dataset.user_ids, dataset.item_ids)
+    if same and folder.scores.exists():
+        with open_arrays(folder.scores) as arrays:
+            same = not (unpack_sparse(arrays, "train") != dataset.build()[0].pairs()).nnz
+    if not same:
+        raise InputError(f"Since {folder.path} was trained, its dataset changed. Restore it, or start a new run.")
+
+
+def snapshot_into(scratch: RunFolder, folder: RunFolder, config: Settings) -> None:
+    """Make what recommending needs for a run that was stopped, or stored without it. The run is not touched."""
+    if not folder.best.exists():
+        raise InputError(f"{folder.path} holds no weights yet. Go on with `recbole-mm train --resume={folder.path}`.")
+    dataset = MultiModalDataset(config)
+    check_unchanged(folder, config, dataset)
+    parts, state = dataset.build(), checkpoint.load(folder.best, config["device"])
+    init_seed(config["seed"], config["reproducibility"])
+    model = config.model_class(config, parts[0]).to(config["device"])
+    model.load_state_dict(state["state_dict"])
+    model.load_other_parameter(state["other_parameter"])
+    write_snapshot(scratch, config, model, parts)
