@@ -1,4 +1,7 @@
-"""A stand-in publisher on 127.0.0.1, and synthetic files in Amazon's formats. The tests use it too."""
+"""A stand-in publisher on 127.0.0.1, and synthetic files in Amazon's formats. The tests use it too.
+
+It also acts as a proxy that forwards nothing: such a request's path is the whole address.
+"""
 
 import gzip
 import json
@@ -21,6 +24,8 @@ class Publisher(ThreadingHTTPServer):
         self.requests: list[tuple[str, Any]] = []
         self.cut: int | None = None  # bytes after which each answer breaks off
         self.ranges = True
+        self.lengths = True  # whether answers state their length
+        self.headers: dict[str, str] = {}  # sent with every file
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -29,13 +34,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         self.server.requests.append((self.path, self.headers))
         body = self.server.files.get(self.path, b"")
-        status, headers = 200 if body else 404, {"ETag": f'"{zlib.crc32(body)}"'}
+        status, headers = 200 if body else 404, {"ETag": f'"{zlib.crc32(body)}"'} | self.server.headers
         if self.server.replies.get(self.path):
             (status, headers), body = self.server.replies[self.path].pop(0), b""
         elif self.server.ranges and self.headers["If-Range"] == headers["ETag"]:
-            status, body = 206, body[int(self.headers["Range"].strip("bytes=-")) :]
+            start, size = int(self.headers["Range"].strip("bytes=-")), len(body)
+            status, span = (206, f"{start}-{size - 1}") if start < size else (416, "*")
+            headers["Content-Range"], body = f"bytes {span}/{size}", body[start:]
+        if self.server.lengths:
+            headers = headers | {"Content-Length": str(len(body))}
         self.send_response(status)
-        for name, value in (headers | {"Content-Length": str(len(body))}).items():
+        for name, value in headers.items():
             self.send_header(name, value)
         with suppress(ConnectionError):
             self.end_headers()

@@ -87,7 +87,9 @@ def convert_amazon(
         )
     with_photos = web.download_photos and not cnn_features
     then = "  and then each product's photo, from Amazon" if with_photos else ""
-    fetched = iter(fetch(f"amazon-{edition}", paths.base, [path.format(category) for path in wanted], web, then=then))
+    published = [path.format(category) for path in (paths.five_core, paths.all_ratings, paths.meta)]
+    wanted = [path.format(category) for path in wanted]
+    fetched = iter(fetch(f"amazon-{edition}", paths.base, wanted, web, published=published, then=then))
     files = [Path(file) if file else next(fetched) for file in given.values()]
 
     source = f"Amazon review data {edition}, {category or files[0].name}, {core}-core (McAuley Lab, UCSD)"

@@ -17,10 +17,14 @@ from dataset_converters.web import Web
 
 BASE = "https://files.grouplens.org/datasets/movielens"
 TERMS = (
-    "For research; commercial use needs permission, and so does redistributing 100K and 1M. "
+    "For research; commercial use needs permission, and so does redistributing 100K, 1M, 10M and 20M. "
     "Cite Harper and Konstan, 2015."
 )
-MD5 = {"ml-100k.zip": "0e33842e24a9c977be4e0107933c0723", "ml-1m.zip": "c4d9eecfca2ab87c1945afe126590906"}
+MD5 = {
+    "ml-100k.zip": "0e33842e24a9c977be4e0107933c0723",
+    "ml-1m.zip": "c4d9eecfca2ab87c1945afe126590906",
+    "ml-20m.zip": "cd245b17a1ae2cc31bb14903e1204af3",
+}
 _RATINGS = ("user_id", "item_id", "rating", "timestamp")
 _GENRES_100K = (
     "unknown,Action,Adventure,Animation,Children's,Comedy,Crime,Documentary,Drama,Fantasy,Film-Noir,Horror,Musical,"
@@ -40,9 +44,8 @@ def convert_movielens(
     """`source` is a folder, a zip file, or a name such as `ml-1m` to download. Returns the counts."""
     check_replaceable(Path(out))
     web, source = web or Web(), Path(source)
-    if not source.exists() and str(source).startswith("ml-") and not source.suffix:
-        # A mirror may hold an edited copy.
-        [source] = fetch("movielens", BASE, [f"{source}.zip"], web, md5=None if web.base_url else MD5)
+    if needs_download(source):
+        [source] = fetch("movielens", BASE, [f"{source}.zip"], web, md5=MD5)
     with tempfile.TemporaryDirectory() as scratch:
         ratings, movies, users = _read(source if source.is_dir() else streams.unpack(source, Path(scratch)), source)
     shop = Shop(f"MovieLens {source.stem} (GroupLens)", k_core(interactions_of(ratings, Layout()), core), terms=TERMS)
@@ -65,6 +68,11 @@ def convert_movielens(
         shop.texts["plot"] = table.cells.set_index(key)[plot]
     listings.add_folders(shop, media.folders(posters))
     return write_folder(shop, Path(out))
+
+
+def needs_download(source: Path) -> bool:
+    """Whether `source` names one of the publisher's sets, and not a folder or file."""
+    return not source.exists() and str(source).startswith("ml-") and not source.suffix
 
 
 def _read(folder: Path, source: Path) -> tuple[Table, pd.DataFrame, Table | None]:

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from dataset_converters.errors import InputError
 from dataset_converters.files import atomic_file
 from dataset_converters.media import IMAGE_FORMATS, MIN_SIDE
-from dataset_converters.web import TIMEOUT_SECONDS, Web, cause_of, session
+from dataset_converters.web import TIMEOUT_SECONDS, Web, cause_of, is_delimited, session
 
 WORKERS = 16
 MAX_PHOTO_BYTES = 50 * 2**20
@@ -99,7 +99,8 @@ def _save(http: requests.Session, url: str, file: Path) -> Path | str:
     deadline, body = time.monotonic() + MAX_PHOTO_SECONDS, io.BytesIO()
     with http.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
         response.raise_for_status()
-        while chunk := response.raw.read1(2**16, decode_content=False):
+        delimited = is_delimited(response)
+        while chunk := response.raw.read1(2**16, decode_content=True):
             body.write(chunk)
             if body.tell() + (response.raw.length_remaining or 0) > MAX_PHOTO_BYTES or time.monotonic() > deadline:
                 return "too large or too slow"
@@ -109,6 +110,11 @@ def _save(http: requests.Session, url: str, file: Path) -> Path | str:
         return "not an image"
     if min(image.size) < MIN_SIDE or _PLACEHOLDER.search(response.url):
         return "placeholder"
+    if not delimited:
+        try:
+            image.load()  # only the pixels can tell whether such a reply was whole
+        except Exception:
+            return "cut short"
     file = file.with_suffix(f".{image.format}".lower())
     with atomic_file(file) as stream:
         stream.write(body.getbuffer())

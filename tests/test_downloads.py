@@ -1,14 +1,16 @@
 """Downloads and photos, against a server of our own. Other hosts are only ever names given to a stubbed resolver."""
 
+import gzip
 import io
 import socket
 import time
+import zipfile
 
 import pytest
 import requests
 from PIL import Image
 
-from dataset_converters import download, photos, web
+from dataset_converters import download, photos, transfer, web
 from dataset_converters.errors import InputError
 from dataset_converters.table import convert_table
 from dataset_converters.web import Web
@@ -63,9 +65,102 @@ def test_retry_after_is_honoured_unless_it_is_too_long(server, get):
 def test_a_wrong_or_oversized_file_is_refused(get, monkeypatch):
     with pytest.raises(InputError, match="checksum"):
         get(md5={"a.bin": "0" * 32})
-    monkeypatch.setattr(download, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(transfer, "MAX_FILE_BYTES", 100)
     with pytest.raises(InputError, match="is over"):
         get()
+
+
+CSV = "".join(f"user{n},item{n * n},5.0\n" for n in range(900)).encode()
+
+
+def zipped(body):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("a.csv"), body)
+    return stream.getvalue()
+
+
+FILES = {"a.csv": CSV, "a.csv.gz": gzip.compress(CSV), "a.zip": zipped(CSV), "a.bin": BODY}
+
+
+def fetched(server, name):
+    return download.fetch("x", server.url, [name], Web(cache_dir="cache"))[0].read_bytes()
+
+
+@pytest.mark.parametrize("cut", [None, 1000])
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
+def test_a_gzip_encoded_reply_is_decoded(server, name, cut):
+    server.files[f"/{name}"], server.headers, server.cut = gzip.compress(FILES[name]), {"Content-Encoding": "gzip"}, cut
+    assert fetched(server, name) == FILES[name]
+
+
+def test_a_gz_file_that_is_labelled_as_encoded_stays_packed(server):
+    server.files["/a.csv.gz"], server.headers = FILES["a.csv.gz"], {"Content-Encoding": "gzip"}
+    assert fetched(server, "a.csv.gz") == FILES["a.csv.gz"]
+
+
+@pytest.mark.parametrize("encoding", ["br", "gzip"])
+def test_a_reply_that_cannot_be_decoded_is_not_kept(server, encoding):
+    server.files["/a.csv"], server.headers = BODY, {"Content-Encoding": encoding}
+    with pytest.raises(InputError, match="unreadable content encoding"):
+        fetched(server, "a.csv")
+    server.files["/a.csv"], server.headers = CSV, {}
+    assert fetched(server, "a.csv") == CSV
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.zip"])
+def test_a_reply_with_no_length_is_kept_only_when_whole(server, name):
+    server.files[f"/{name}"], server.lengths, server.ranges, server.cut = FILES[name], False, False, 1001
+    with pytest.raises(InputError, match="cut short"):
+        fetched(server, name)
+    server.cut = None
+    assert fetched(server, name) == FILES[name]
+
+
+@pytest.mark.parametrize("cut", [None, CSV.index(b"\n", 1000) + 1])
+@pytest.mark.parametrize("name", FILES)
+def test_a_reply_with_no_length_is_completed_by_ranges(server, name, cut):
+    server.files[f"/{name}"], server.lengths, server.cut = FILES[name], False, cut
+    assert fetched(server, name) == FILES[name]
+
+
+def test_a_photo_is_decoded_and_kept_only_when_whole(server):
+    whole, settings = picture(200), Web(allow_private_addresses=True, cache_dir="cache")
+    server.files["/a"], server.lengths, server.cut = whole, False, len(whole) - 200
+    with pytest.raises(InputError, match="1 cut short"):
+        photos.fetch_photos({"a": f"{server.url}/a"}, settings)
+    server.files["/a"], server.headers, server.cut = gzip.compress(whole), {"Content-Encoding": "gzip"}, None
+    assert photos.fetch_photos({"a": f"{server.url}/a"}, settings)["a"].read_bytes() == whole
+
+
+@pytest.fixture
+def proxy(server, monkeypatch):
+    """Our server as the proxy, on a network where only `inner.test` resolves."""
+    unknown = socket.getaddrinfo
+
+    def resolve(host, *args, **kwargs):
+        return [(0, 0, 0, "", ("10.1.2.3", 0))] if host == "inner.test" else unknown(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setenv("no_proxy", "elsewhere.test")
+    return server
+
+
+def test_photos_come_through_a_proxy_that_alone_resolves_names(proxy):
+    proxy.files["http://shop.test/a.jpg"] = picture()
+    found = photos.fetch_photos({"a": "http://shop.test/a.jpg"}, Web(cache_dir="cache"))
+    assert found["a"].read_bytes() == picture()
+
+
+@pytest.mark.parametrize(
+    "host", ["inner.test", "10.1.2.3", "10.1.2.3.", "0xa.1", "167838211", "[fd00::1]", "localhost", "nas.Local."]
+)
+def test_a_private_host_is_not_asked_of_the_proxy_also_after_a_redirect(proxy, host):
+    proxy.replies["http://shop.test/away"] = [(302, {"Location": f"http://{host}/a"})]
+    with pytest.raises(InputError, match="2 private address"):
+        photos.fetch_photos({"a": f"http://{host}/a", "b": "http://shop.test/away"}, Web(cache_dir="cache"))
+    assert [path for path, _ in proxy.requests] == ["http://shop.test/away"]
 
 
 @pytest.fixture

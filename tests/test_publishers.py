@@ -1,5 +1,6 @@
 """The publishers' layouts, on synthetic files that have their quirks."""
 
+import hashlib
 import io
 import json
 import zipfile
@@ -13,6 +14,7 @@ from publisher import asin, meta_2014, packed, reviews_2014
 from recbole.quick_start import run_recbole
 
 import recbole_mm
+from dataset_converters import movielens
 from dataset_converters.amazon import convert_amazon
 from dataset_converters.amazon_meta import CNN_RECORD
 from dataset_converters.errors import InputError
@@ -60,7 +62,9 @@ ML_1M = {
 }
 
 
-def publish(server):
+@pytest.fixture
+def mirror(server, monkeypatch):
+    """The settings that lead to our server, which holds every named dataset."""
     server.files |= {f"/images/I/{item}._SY300_.jpg": photo(8 * item) for item in range(30)}
     for category in ("Baby", "Sports_and_Outdoors", "Clothing_Shoes_and_Jewelry"):
         server.files[f"/categoryFiles/reviews_{category}_5.json.gz"] = packed(reviews_2014(PAIRS))
@@ -80,12 +84,13 @@ def publish(server):
         ).encode(),
         "/MicroLens-100k-Dataset/MicroLens-100k_covers.zip": zipped({f"covers/{n}.jpg": photo(n) for n in range(30)}),
     }
+    monkeypatch.setitem(movielens.MD5, "ml-1m.zip", hashlib.md5(server.files["/ml-1m.zip"]).hexdigest())
     return {"base_url": server.url, "photo_base_url": server.url, "allow_private_addresses": True, "cache_dir": "cache"}
 
 
 @pytest.mark.parametrize("name", ["baby", "sports", "clothing", "grocery", "ml-1m", "microlens"])
-def test_a_named_dataset_is_downloaded_once_and_trained_on(server, name, capsys):
-    options = publish(server) | {"epochs": 1, "image_encoder": "pixels", "text_encoder": "words"}
+def test_a_named_dataset_is_downloaded_once_and_trained_on(server, mirror, name, capsys):
+    options = mirror | {"epochs": 1, "image_encoder": "pixels", "text_encoder": "words"}
     words = ["train", f"--dataset={name}", *(f"--{key}={value}" for key, value in options.items())]
     assert main([*words, "--epoks=1"]) == 2
     assert not server.requests
@@ -98,13 +103,65 @@ def test_a_named_dataset_is_downloaded_once_and_trained_on(server, name, capsys)
     assert not server.requests
 
 
-def test_stock_recbole_downloads_too_and_files_put_in_place_need_no_network(server):
-    options = publish(server) | {"epochs": 1, "text_encoder": "words", "show_progress": False}
+def test_stock_recbole_downloads_too_and_files_put_in_place_need_no_network(server, mirror):
+    options = mirror | {"epochs": 1, "text_encoder": "words", "show_progress": False}
     archive = server.files.pop("/ml-1m.zip")
     with pytest.raises(InputError, match=r"put these files in (.*):\n.*/ml-1m.zip") as refusal:
         run_recbole("VBPR", "ml-1m", config_dict=options)
     write({f"{str(refusal.value).split(' in ')[1].split(':')[0]}/ml-1m.zip": archive})
     assert "f1@5" in run_recbole("VBPR", "ml-1m", config_dict=options)["test_result"]
+
+
+def test_a_mirror_and_the_cache_must_hold_the_publishers_movielens(server):
+    server.files["/ml-1m.zip"] = zipped(ML_1M)
+    web = Web(base_url=server.url, cache_dir="cache")
+    with pytest.raises(InputError, match=r"http.*ml-1m\.zip does not have the publisher's checksum"):
+        convert_movielens("ml-1m", "m", web=web)
+    write({"cache/downloads/movielens/ml-1m.zip": zipped(ML_1M)})
+    with pytest.raises(InputError, match=r"cache.*ml-1m\.zip does not have the publisher's checksum"):
+        convert_movielens("ml-1m", "m", web=web)
+    assert convert_movielens("cache/downloads/movielens/ml-1m.zip", "m")["interactions"] == 180
+
+
+def test_the_terms_name_the_movielens_sets_that_may_not_be_passed_on():
+    write(ML_1M)
+    convert_movielens("ml-1m", "m")
+    assert "redistributing 100K, 1M, 10M and 20M" in read_manifest(Path("m"))["terms"]
+
+
+def ratings_2023(pairs):
+    return packed(["user_id,parent_asin,rating,timestamp", *(f"u{user},{asin(item)},5,1" for user, item in pairs)])
+
+
+@pytest.fixture
+def toys(server):
+    """Converts a category of 2023. Its metadata is in the cache, and its two files of ratings share a base name."""
+    meta = packed(json.dumps({"parent_asin": asin(item), "title": "Ball"}) for item in range(30))
+    write({"cache/downloads/amazon-2023/meta_Toys.jsonl.gz": meta})
+    server.files["/benchmark/5core/rating_only/Toys.csv.gz"] = ratings_2023(PAIRS)
+    server.files["/benchmark/0core/rating_only/Toys.csv.gz"] = ratings_2023([*PAIRS, (99, 0)])
+    web = Web(base_url=server.url, download_photos=False, cache_dir="cache")
+    return lambda core: convert_amazon("Toys", "a", edition=2023, core=core, web=web)["interactions"]
+
+
+def test_files_that_share_a_base_name_are_cached_apart(server, toys):
+    assert (toys(5), toys(0)) == (180, 181)
+    server.files.clear()
+    assert (toys(5), toys(0)) == (180, 181)
+
+
+def test_a_file_under_the_shared_name_stands_for_neither(toys):
+    write({"cache/downloads/amazon-2023/Toys.csv.gz": ratings_2023([*PAIRS, *((99, item) for item in range(9))])})
+    assert (toys(5), toys(0)) == (180, 181)
+
+
+def test_the_message_says_where_a_file_with_a_shared_name_goes(server, toys):
+    ratings = server.files.pop("/benchmark/0core/rating_only/Toys.csv.gz")
+    with pytest.raises(InputError, match="put these files in") as refusal:
+        toys(0)
+    folder, _, line = str(refusal.value).partition("put these files in ")[2].partition(":\n")
+    Path(folder, line.rpartition(" as ")[2]).write_bytes(ratings)
+    assert toys(0) == 181
 
 
 def test_amazon_2014_is_filtered_cleaned_and_joined_to_its_cnn_features():
