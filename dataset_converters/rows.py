@@ -31,7 +31,7 @@ def as_text(value: Any) -> str:
         return LIST_MARK.join(filter(None, map(as_text, value)))
     if isinstance(value, dict):
         return as_text([f"{name}: {as_text(entry)}" for name, entry in value.items()])
-    if value is None or value != value or isinstance(value, bytes):
+    if value is None or value != value:
         return ""
     if isinstance(value, date):
         return value.isoformat()
@@ -103,7 +103,7 @@ def json_lines(path: Path, encoding: str) -> Rows:
         yield rows.pop()
 
 
-def parquet(path: Path) -> Rows:
+def parquet(path: Path, encoding: str) -> Rows:
     import pyarrow.parquet
 
     try:
@@ -116,10 +116,35 @@ def parquet(path: Path) -> Rows:
             names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             yield 0, list(map(as_text, names))
             batches = file.iter_batches(8192, columns=names)
-            columns = ([map(as_text, column.to_pylist()) for column in batch.columns] for batch in batches)
+            columns = (
+                [_column_text(path, batch, place, encoding) for place in range(batch.num_columns)] for batch in batches
+            )
             yield from enumerate((row for batch in columns for row in zip(*batch, strict=True)), 1)
     except pyarrow.ArrowException as error:
         raise InputError(f"{path} is not a whole Parquet file ({first_line(error)}). Save it again.") from None
+
+
+def _column_text(path: Path, batch: Any, place: int, encoding: str) -> list[str]:
+    """Hive, Impala and others store text as `binary`, also inside lists and structs."""
+    column = batch.column(place)
+    try:
+        values = column.to_pylist()
+        return list(map(as_text, _decoded(values, encoding) if "binary" in str(column.type) else values))
+    except UnicodeError:
+        raise InputError(
+            f"{path}: the column '{batch.schema.names[place]}' holds bytes that are not text in {encoding}. "
+            "Give --encoding, write the column as text (ids in hexadecimal, for example), or leave it out."
+        ) from None
+    except LookupError:
+        raise streams.unknown_encoding(encoding) from None
+
+
+def _decoded(value: Any, encoding: str) -> Any:
+    if isinstance(value, list | tuple):
+        return [_decoded(entry, encoding) for entry in value]
+    if isinstance(value, dict):
+        return {name: _decoded(entry, encoding) for name, entry in value.items()}
+    return value.decode(encoding) if isinstance(value, bytes) else value
 
 
 def sheets(path: Path) -> Iterator[Rows]:

@@ -118,4 +118,8 @@ def lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[str]:
     except UnicodeError as error:
         raise InputError(f"{path} is not in {encoding} ({error}). Save it as UTF-8, or give --encoding.") from None
     except LookupError:
-        raise InputError(f"There is no encoding '{encoding}'. Try utf-8, utf-16 or cp1252.") from None
+        raise unknown_encoding(encoding) from None
+
+
+def unknown_encoding(encoding: str) -> InputError:
+    return InputError(f"There is no encoding '{encoding}'. Try utf-8, utf-16 or cp1252.")

@@ -62,7 +62,7 @@ def read_table(
     if suffix in (".jsonl", ".ndjson", ".json"):
         return from_rows(path, rows.json_lines(path, encoding))
     if suffix in (".parquet", ".pq"):
-        return from_rows(path, rows.parquet(path))
+        return from_rows(path, rows.parquet(path, encoding))
     if suffix in (".xlsx", ".xlsm"):
         return _from_workbook(path, header_names)
     if suffix in (".xls", ".ods", ".numbers"):

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from dataset_converters import streams
 from dataset_converters.errors import InputError
@@ -52,6 +54,31 @@ def test_typed_cells_and_packed_binary_files(kind):
     Path(f"t.{kind}.gz").write_bytes(gzip.compress(Path(f"t.{kind}").read_bytes()))
     convert_table(f"t.{kind}.gz", "shop")
     assert Path("shop/shop.inter").read_text().split("\n")[1] == "1\t7\t86400"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_parquets_binary_cells_are_text(encoding):
+    title = "故宫".encode(encoding)
+    columns = {
+        "item": pa.array([b"007", b"008"], pa.binary(3)),
+        "title": pa.array([title, None], pa.large_binary()),
+        "brand": pa.array([title, b""]).dictionary_encode(),
+        "tags": [[title, b"b"], []],
+        "details": [{"place": title}, None],
+    }
+    parquet.write_table(pa.table(columns), "t.parquet")
+    assert read_table(Path("t.parquet"), encoding=encoding).cells.to_numpy().tolist() == [
+        ["007", "故宫", "故宫", "故宫 | b", "place: 故宫"],
+        ["008", "", "", "", ""],
+    ]
+
+
+def test_parquets_binary_cells_that_are_not_text_are_refused():
+    parquet.write_table(pa.table({"item": ["a"], "photo": [b"\xff\xd8"]}), "t.parquet")
+    with pytest.raises(InputError, match="column 'photo' holds bytes that are not text"):
+        read_table(Path("t.parquet"))
+    with pytest.raises(InputError, match="no encoding 'utf-9'"):
+        read_table(Path("t.parquet"), encoding="utf-9")
 
 
 def test_a_workbook_gives_its_sheet_of_items_with_ids_as_they_are_shown():
