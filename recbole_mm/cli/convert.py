@@ -5,9 +5,10 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from recbole_mm.cli.parser import Parser, add_web_options, comma_list, feature, web_of
+from recbole_mm.cli.parser import PHOTO_OPTIONS, Parser, add_web_options, comma_list, feature, web_of
 
 _COLUMNS = ("user", "item", "time", "rating", "split", "image", "video")
+_PUBLISHER_OPTIONS = ("--base_url", "--cache_dir")
 
 
 def add_to(commands: Any) -> None:
@@ -21,7 +22,6 @@ def add_to(commands: Any) -> None:
         if core is not None:
             meaning = "keep users and items with at least K interactions (default: %(default)s)"
             parser.add_argument("--k-core", type=int, default=core, metavar="K", help=meaning)
-            add_web_options(parser)
         parser.set_defaults(run=run, convert=convert)
         return parser
 
@@ -36,6 +36,11 @@ def add_to(commands: Any) -> None:
         table.add_argument(f"--{role}-column", metavar="NAME", help="if it has an unusual name")
     table.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     table.add_argument("--encoding", default="utf-8-sig", help="of the tables (default: UTF-8)")
+    add_web_options(table, "--cache_dir", *PHOTO_OPTIONS)
+    for_items = ["--image-column", "--video-column", "--cache_dir", *PHOTO_OPTIONS]
+    table.refuse(for_items, lambda given: not given.items, "without --items")
+    table.refuse(["--lists"], lambda given: not (given.items or given.users), "without --items or --users")
+    table.refuse(["--split-column"], lambda given: given.split, "with --split, which makes a new split")
 
     mmrec = source(_mmrec, "from MMRec's or LATTICE's layout, keeping its split")
     mmrec.add_argument("source", metavar="SRC", help="the folder with NAME.inter or 5-core/train.json")
@@ -47,16 +52,24 @@ def add_to(commands: Any) -> None:
     amazon.add_argument("--reviews", metavar="FILE", help="reviews or ratings on disk, in place of a download")
     amazon.add_argument("--meta", metavar="FILE", help="product metadata on disk")
     amazon.add_argument("--cnn-features", nargs="?", const=True, default=False, metavar="FILE", help="not photos")
+    add_web_options(amazon, *_PUBLISHER_OPTIONS, *PHOTO_OPTIONS)
+    amazon.refuse(PHOTO_OPTIONS, lambda given: given.cnn_features, "with --cnn-features, which replaces the photos")
+    amazon.refuse(["--base_url"], _amazon_files_on_disk, "when the publisher's files are on disk")
+    amazon.refuse(["--cache_dir"], _amazon_downloads_nothing, "when nothing is downloaded")
 
     movielens = source(_movielens, "MovieLens, with your own posters and plots", core=0)
     movielens.add_argument("source", metavar="SRC", help="a folder, a zip file, or a name to download, such as ml-1m")
     movielens.add_argument("--posters", "--images", metavar="DIR", help="named by movie id")
     movielens.add_argument("--plots", metavar="FILE", help="a table of movie ids and plots")
+    add_web_options(movielens, *_PUBLISHER_OPTIONS)
+    movielens.refuse(_PUBLISHER_OPTIONS, _movielens_on_disk, "when SRC is a folder or a file")
 
     microlens = source(_microlens, "MicroLens short videos", core=0)
     microlens.add_argument("source", nargs="?", metavar="SRC", help="a folder of its files, in place of a download")
     microlens.add_argument("--size", choices=("50k", "100k"), default="100k", help="default: 100k")
     microlens.add_argument("--videos", metavar="DIR", help="named by item id")
+    add_web_options(microlens, *_PUBLISHER_OPTIONS, "--download_photos")
+    microlens.refuse(_PUBLISHER_OPTIONS, lambda given: given.source, "when SRC is given")
 
     source(_tourism, "the data of TTHM's authors").add_argument("source", metavar="SRC", help="holds rating4.csv")
 
@@ -70,6 +83,20 @@ def _add_content_options(parser: Parser) -> None:
         "--images", metavar="DIR", help="photos named by item id, or where the image column's paths start"
     )
     parser.add_argument("--feature", type=feature, nargs="+", action="extend", default=[], metavar="NAME=FILE.npy")
+
+
+def _amazon_files_on_disk(given: argparse.Namespace) -> bool:
+    return bool(given.reviews and given.meta) and given.cnn_features is not True
+
+
+def _amazon_downloads_nothing(given: argparse.Namespace) -> bool:
+    return _amazon_files_on_disk(given) and (bool(given.cnn_features) or given.download_photos == "false")
+
+
+def _movielens_on_disk(given: argparse.Namespace) -> bool:
+    from dataset_converters.movielens import needs_download
+
+    return not needs_download(Path(given.source))
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -49,6 +49,8 @@ def compare(given: argparse.Namespace) -> None:
     from recbole_mm.experiments.tables import for_terminal, tables_of
 
     options = settings_of(given, "seeds", "experiment", "searches", "output_dir")
+    if given.dataset and "datasets" in options:
+        raise InputError("--dataset and --datasets are one option, given twice. Give it once, as in --datasets=a,b.")
     datasets = comma_list(options.pop("datasets", given.dataset or "demo"))
     comparison = compare(given.models, datasets, **options)
     print(*map(for_terminal, tables_of(comparison.scores)), f"Report: {comparison.folder / 'report.html'}", sep="\n\n")

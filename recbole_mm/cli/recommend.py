@@ -28,6 +28,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--top", type=int, default=10, metavar="K", help="default: 10")
     parser.add_argument("--candidates", metavar="IDS", help="rank only these items")
     parser.add_argument("--as-tested", action="store_true", help="leave out only the items that the test hid")
+    parser.refuse(["--as-tested"], lambda given: not (given.user or given.all), "with --history or --similar")
     parser.add_argument("--html", metavar="FILE", help="also write a gallery")
     _add_run_options(parser)
     parser.set_defaults(run=recommend, as_tested=False)
@@ -45,7 +46,9 @@ def _add_run_options(parser: Parser) -> None:
     parser.add_argument("--videos", metavar="DIR", help="the new items' videos")
     parser.add_argument("--feature", type=feature, nargs="+", action="extend", default=[], metavar="NAME=FILE.npy")
     parser.add_argument("--data_path", metavar="PARENT", help="if the run needs its dataset, and that has moved")
-    add_web_options(parser, publishers=False)
+    web = ("--cache_dir", "--download_photos", "--allow_private_addresses")
+    add_web_options(parser, *web)
+    parser.refuse(["--images", "--videos", "--feature", *web], lambda given: not given.new_items, "without --new-items")
 
 
 def _load(given: argparse.Namespace) -> "Recommender":

@@ -33,6 +33,9 @@ class Entry:
             options = dict(word.split("=", 1) for word in words)
         except ValueError:
             raise InputError(f"Cannot read the entry {text!r}. Write MODEL name=value ..., or name a file.") from None
+        names = [word.partition("=")[0] for word in words]
+        if len(options) < len(names):
+            raise InputError(f"The entry {text!r} gives {max(names, key=names.count)} twice. Give it once.")
         return cls(options.pop("label", text), model, options)
 
     @classmethod
