@@ -151,12 +151,12 @@ def test_cold_items_are_ranked_above_chance(train, shop, model):
     assert result.cold["mixed"]["recall@5"] < result.cold["cold"]["recall@5"]
 
 
-def test_the_manuals_faiss_example_gives_the_recommenders_list(run):
+def test_the_manuals_faiss_example_gives_the_recommenders_list(run, python):
     assert main(["export", str(run), "--out", "vectors"]) == 0
     manual = (Path(__file__).parent.parent / "docs" / "serving.md").read_text()
-    example = {}
-    exec(next(code for code in re.findall(r"```python\n(.*?)```", manual, re.S) if "faiss" in code), example)  # noqa: S102
-    assert example["recommend"]("u0007") == [item for item, _ in Recommender(run).recommend("u0007")]
+    example = next(code for code in re.findall(r"```python\n(.*?)```", manual, re.S) if "faiss" in code)
+    listed = python(f"{example}\nimport sys\nassert 'torch' not in sys.modules\nprint(*recommend('u0007'))")
+    assert listed.split() == [item for item, _ in Recommender(run).recommend("u0007")]
     items = pd.read_parquet("vectors/items.parquet")
     assert (np.stack(items["vector"]) == np.load("vectors/items.npy")).all()
     assert items["item_id"].tolist() == Path("vectors/items.ids.txt").read_text().split()

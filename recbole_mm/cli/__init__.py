@@ -1,6 +1,7 @@
 """The `recbole-mm` command. A command imports what it needs only when it runs, so that help is instant."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # the locale's encoding may lack the characters of an id
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         arguments = build_parser().parse_args(argv)
         arguments.run(arguments)
