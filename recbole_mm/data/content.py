@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -76,7 +77,10 @@ class Images(Files):
                 file.draft(None, (DECODED_SIDE, DECODED_SIDE))
                 if file.width * file.height > MAX_DECODED_PIXELS:
                     return None
-                image = _to_rgb(ImageOps.exif_transpose(file))
+                file.load()
+                with suppress(Exception):  # damaged EXIF does not spoil the pixels
+                    ImageOps.exif_transpose(file, in_place=True)
+                image = _to_rgb(file)
         except Exception:  # damaged files fail in each decoder's own way
             return None
         return _usable(image)
@@ -127,8 +131,18 @@ def _usable(image: Image.Image) -> Image.Image | None:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
+    if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        image = Image.fromarray(_to_bytes(np.asarray(image, np.float64)))
     if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _to_bytes(values: np.ndarray) -> np.ndarray:
+    """32-bit pixels have no fixed range. It is taken as 0 to 1, 0 to 255, or else 0 to the brightest pixel."""
+    values = np.nan_to_num(values, posinf=0, neginf=0).clip(min=0)
+    peak = values.max()
+    white = 255 if 16 < peak <= 255 else max(peak, 1)
+    return (values * 255 / white).round().astype(np.uint8)

@@ -19,14 +19,17 @@ def sample_frames(path: Path, count: int) -> list[Image.Image]:
     except ImportError:
         raise InputError("Video needs PyAV: pip install av. Or leave it out with --modalities.") from None
     try:
-        with path.open("rb") as file, av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}) as video:
+        with (
+            path.open("rb") as file,
+            av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore") as video,
+        ):
             stream = video.streams.video[0]
             if stream.width * stream.height > MAX_FRAME_PIXELS:
                 return []
             # Reading packets decodes nothing, and unlike the header it cannot be wrong about the length.
             times = sorted(packet.pts for packet in video.demux(stream) if packet.pts is not None)
             return [_frame_at(video, stream, times[(2 * n + 1) * len(times) // (2 * count)]) for n in range(count)]
-    except (OSError, IndexError, StopIteration, av.FFmpegError):
+    except Exception:  # PyAV has no one class of error; an unknown codec gives an AttributeError
         return []
 
 
