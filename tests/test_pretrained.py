@@ -1,6 +1,7 @@
 """Synthetic checkpoints in the published key layouts, against plain transcriptions of the two architectures."""
 
 import itertools
+import sys
 
 import pytest
 import sentencepiece
@@ -20,7 +21,8 @@ class Weights(dict):
     def take(self, name, *shape):
         return self.setdefault(name, torch.randn(*shape) * 0.3)
 
-    def linear(self, name, x, width=WIDTH):
+    def linear(self, name, x, width=None):
+        width = width or WIDTH
         return functional.linear(x, self.take(f"{name}.weight", width, x.shape[-1]), self.take(f"{name}.bias", width))
 
     def norm(self, name, x, epsilon):
@@ -138,6 +140,17 @@ def test_a_checkpoint_gives_the_vectors_of_its_architecture_and_trains(build, to
     assert_close(found @ found.T, expected @ expected.T, atol=1e-4, rtol=0)
     model.calculate_loss(next(iter(batches))).backward()
     assert all(weight.grad is not None for weight in model.content.parameters())
+
+
+def test_vlmo_base_plus_is_known_by_its_width(build, towers, monkeypatch):
+    for name, value in {"WIDTH": 544, "HEADS": 16, "LAYERS": 1}.items():
+        monkeypatch.setattr(sys.modules[__name__], name, value)
+    weights = Weights()
+    vlmo_plus(weights, pixels=torch.zeros(3, SIDE * PATCH, SIDE * PATCH))
+    vlmo_plus(weights, pieces=[0, 1])
+    torch.save({"model": dict(weights)}, "weights.pt")
+    model, _ = build(start="checkpoint", pretrained_file="weights.pt", pretrained_tokenizer=towers["bert"])
+    assert model.content.encoder.transformer.blocks[0].attentions[0].heads == 16
 
 
 def test_another_kind_of_file_is_refused_by_name(build):

@@ -18,6 +18,7 @@ from recbole_mm.options import Options
 
 Weights = dict[str, Tensor]
 _HEAD_WIDTH = 64
+_HEADS_BY_WIDTH = {544: 16}  # VLMo base-plus, the one published size with narrower heads
 _VLMO_TEXT_REACH = 196  # the text length for which VLMo's table of relative positions has room
 
 
@@ -74,7 +75,7 @@ class _Family:
         return len({match[1] for name in self.weights if (match := re.match(pattern, name))})
 
     def count_heads(self, width: int) -> int:
-        return self.config["n_heads"] if width % _HEAD_WIDTH else width // _HEAD_WIDTH
+        return _HEADS_BY_WIDTH.get(width, self.config["n_heads"]) if width % _HEAD_WIDTH else width // _HEAD_WIDTH
 
     def load(self, module: nn.Module, prefix: str) -> None:
         module.load_state_dict({name: self.weights[f"{prefix}.{name}"] for name in ("weight", "bias")})
