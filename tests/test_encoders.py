@@ -100,6 +100,12 @@ def test_a_run_does_not_depend_on_what_the_cache_held(train, towers):
     assert train(**options).history == train(**options).history
 
 
+@pytest.mark.parametrize("model", ["UGT", "UGTPlus"])
+def test_a_model_has_the_same_default_encoders_as_the_baselines(model):
+    ours, baseline = Settings(model, "ml-100k"), Settings("FREEDOM", "ml-100k")
+    assert (ours["image_encoder"], ours["text_encoder"]) == (baseline["image_encoder"], baseline["text_encoder"])
+
+
 def test_a_changed_photo_is_encoded_again(config):
     for colour, expected in (("red", [255, 0, 0]), ("blue", [0, 0, 255])):
         Image.new("RGB", (9, 9), colour).save("photo.png")

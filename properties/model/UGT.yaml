@@ -24,7 +24,6 @@ encoder_mode: sliced                 # sliced, or exact: encode the whole catalo
 encoder_batch_size: ~                # items whose activations are held at once; ~ to suit the encoder
 
 # start: towers
-image_encoder: ~                     # ~ is facebook/dinov2-small, or microsoft/resnet-50 without the transformer
 trainable_tower_layers: 0            # top layers of each tower to train; more than it has trains all of it
 tower_learning_rate: 1.0e-5
 

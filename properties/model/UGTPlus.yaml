@@ -3,7 +3,6 @@ learning_rate: 0.01
 train_batch_size: 8192
 eval_step: 4
 stopping_step: 2
-image_encoder: facebook/dinov2-small
 
 # Content
 content_size: 256                    # principal components of each modality

@@ -16,8 +16,6 @@ from recbole_mm.encoders.pretrained import load_pretrained
 from recbole_mm.encoders.word_pieces import own_pieces, own_vocabulary
 from recbole_mm.options import Options, choice
 
-DEFAULT_TOWER = "facebook/dinov2-small"
-DEFAULT_CNN = "microsoft/resnet-50"
 _NEAR_IDENTITY = 0.1
 _ALIGNED_ITEMS = 4096
 
@@ -27,7 +25,6 @@ def build_encoder(
 ) -> ContentEncoder:
     """`vocabulary` is that of a trained encoder which this one is to become."""
     start = choice(config, "start", ("towers", "scratch", "checkpoint"))
-    config["image_encoder"] = config["image_encoder"] or (DEFAULT_TOWER if config["use_transformer"] else DEFAULT_CNN)
     if not config["use_transformer"]:
         return _from_features(content, config, size)
     if start == "checkpoint":
