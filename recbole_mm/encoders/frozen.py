@@ -19,6 +19,7 @@ from recbole_mm.data.content import Content, Files, Images, Raw, ReadyVectors, T
 from recbole_mm.encoders import hub
 from recbole_mm.encoders.cache import Cache
 from recbole_mm.encoders.pipeline import Encoder, encode_all
+from recbole_mm.encoders.sentence_tower import SentenceTower
 from recbole_mm.encoders.towers import ImageTower, TextTower, Tower
 from recbole_mm.options import Options, choice
 
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 BUILT_IN = {"image_encoder": "pixels", "text_encoder": "words"}
 _THUMBNAIL_SIDE = 8
 _HASHED_WORDS = 512
-_RECIPE = 1  # raise when decoding or pooling changes, or cached outputs go stale
+_RECIPE = 2  # raise when decoding or pooling changes, or cached outputs go stale
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,9 @@ def _option(name: str) -> str:
 
 def load_tower(name: str, config: Options) -> Tower:
     folder = hub.model_folder(str(config[_option(name)]), _option(name))
-    return TextTower(folder, config["max_text_tokens"]) if name == "text" else ImageTower(folder)
+    if name != "text":
+        return ImageTower(folder)
+    return (SentenceTower if hub.sentence_modules(folder) else TextTower)(folder, config["max_text_tokens"])
 
 
 def pixels(content: Images | Videos, side: int, config: Options) -> Encoded:

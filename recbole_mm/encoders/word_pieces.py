@@ -6,7 +6,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from dataset_converters.errors import InputError, first_line
 from recbole_mm.encoders import hub
-from recbole_mm.encoders.towers import clip, loading
+from recbole_mm.encoders.loading import load_tokenizer, loading
+from recbole_mm.encoders.towers import clip
 from recbole_mm.encoders.words import frequent_words
 
 _SUMMARY, _UNKNOWN = "[CLS]", "[UNK]"
@@ -35,8 +36,8 @@ def own_pieces(texts: list[str], vocabulary: list[str], max_tokens: int) -> list
 def pretrained_pieces(texts: list[str], tokenizer: str, max_tokens: int) -> list[list[int]]:
     """Pieces by a Hugging Face tokeniser, with its start and end tokens."""
     folder = hub.model_folder(tokenizer, "pretrained_tokenizer", weights=False)
-    with loading("pretrained_tokenizer", folder) as transformers:
-        split = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    with loading("pretrained_tokenizer", folder):
+        split = load_tokenizer(folder)
     return split([clip(text, max_tokens) for text in texts], truncation=True, max_length=max_tokens)["input_ids"]
 
 
