@@ -32,13 +32,16 @@ class Vectors:
         repeated = pd.Index(self.item_ids).duplicated()
         if repeated.any():
             raise InputError(f"{path} has two rows for item '{self.item_ids[repeated.argmax()]}'. Keep one.")
-        broken = np.concatenate([~np.isfinite(block).all(axis=1) for _, block in self.blocks()])
+        with np.errstate(over="ignore"):
+            squares = [np.square(block.astype(np.float32, copy=False)).sum(axis=1) for _, block in self.blocks()]
+        broken = ~np.isfinite(np.concatenate(squares))
         if broken.any():
             row = int(broken.argmax())
-            raise InputError(
-                f"{path}, row {row} (item '{self.item_ids[row]}'): NaN or infinity. "
-                "A row of zeros marks an item that has no vector."
-            )
+            place, largest = f"{path}, row {row} (item '{self.item_ids[row]}')", np.abs(self.rows[row]).max()
+            fault = "NaN or infinity"
+            if np.isfinite(largest):
+                fault = f"{largest:.3g} is too large, as the squares overflow float32. Scale the vectors down"
+            raise InputError(f"{place}: {fault}. A row of zeros marks an item that has no vector.")
         return self
 
 
