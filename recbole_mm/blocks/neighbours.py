@@ -1,6 +1,6 @@
 """Each row's nearest neighbours, found in blocks of rows so that no square matrix is held. Row 0 is padding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +66,42 @@ def by_cosine(vectors: Tensor, k: int) -> Neighbours:
     return best(lambda rows: products(vectors[rows] * scale[rows], vectors).mul_(scale.T), len(vectors), k)
 
 
-def with_gradient(vectors: Tensor, k: int) -> Neighbours:
-    """`by_cosine`, in which only the chosen cosines are computed with gradient."""
-    unit, columns = functional.normalize(vectors), by_cosine(vectors, k).columns
+def has_content(features: Tensor) -> Tensor:
+    """Which items have this modality. The others were filled with the same vector as the padding."""
+    return torch.cat([(block != features[0]).any(1) for block in features.split(_BLOCK_ROWS)])
+
+
+def presence(modalities: Iterable[Tensor]) -> Tensor:
+    """`has_content`, as modalities x items."""
+    return torch.stack([has_content(features) for features in modalities])
+
+
+def among(present: Tensor, k: int, search: Callable[[Tensor | slice], Neighbours]) -> Neighbours:
+    """The neighbours that `search` finds among the rows that it is given: the padding and those that are `present`.
+
+    Any other row gets only a self-loop. Such rows are all alike, so they would otherwise make a few of them hubs.
+    """
+    if present[1:].all():
+        return search(slice(None))
+    columns = present.new_zeros(len(present), min(k, len(present) - 1), dtype=torch.long)
+    columns[:, 0] = torch.arange(len(present), device=present.device)
+    scores = (columns > 0).float()
+    if present[1:].any():
+        rows = functional.pad(1 + present[1:].nonzero().squeeze(1), (1, 0))
+        found = search(rows)
+        slots = slice(found.columns.shape[1])
+        columns[rows, slots], scores[rows, slots] = rows[found.columns], found.scores.float()
+    return Neighbours(columns, scores)
+
+
+def with_gradient(vectors: Tensor, k: int, present: Tensor | None = None) -> Neighbours:
+    """`by_cosine`, `among` the rows that are `present`. Only the chosen cosines are computed with gradient."""
+    # Under autocast the vectors come in bfloat16, which is too coarse to rank cosines and unknown to SciPy.
+    vectors = vectors.float()
+    with torch.autocast(vectors.device.type, enabled=False):
+        present = has_content(vectors) if present is None else present
+        columns = among(present, k, lambda rows: by_cosine(vectors[rows], k)).columns
+    unit = functional.normalize(vectors)
     return Neighbours(columns, (unit[:, None] * functional.embedding(columns, unit)).sum(2) * (columns > 0))
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from recbole_mm.blocks import graphs
+from recbole_mm.blocks.neighbours import has_content
 
 _SAMPLE = 20_000
 
@@ -18,13 +19,17 @@ def _leading(matrix: np.ndarray | sparse.csr_matrix, size: int) -> tuple[np.ndar
 
 
 def whitened(features: Tensor, size: int, power: float) -> Tensor:
-    """Unit rows of the leading principal components, each divided by its spread to `power`."""
+    """Unit rows of the leading principal components, each divided by its spread to `power`.
+
+    An item that lacks the modality lies at the centre, and gets zeros.
+    """
     centre = features.mean(0)
     sample = (features[:: -(-len(features) // _SAMPLE)] - centre).numpy()
     spreads, axes = _leading(sample, size)
     # The floor keeps rounding noise from being blown up where the features have few dimensions.
     scaled = torch.from_numpy(axes.T / np.maximum(spreads, 1e-3 * spreads[0] + 1e-12) ** power)
-    return functional.normalize(torch.cat([(block - centre) @ scaled for block in features.split(4096)]))
+    components = torch.cat([(block - centre) @ scaled for block in features.split(4096)])
+    return functional.normalize(components) * has_content(features)[:, None]
 
 
 def interaction_factors(pairs: sparse.csr_matrix, size: int) -> tuple[Tensor, Tensor]:

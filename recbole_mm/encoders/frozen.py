@@ -49,6 +49,8 @@ def features(name: str, content: Content, config: Options) -> Encoded:
         states = _token_states(name, content, config)
         summary = states.values[:, 0].float()
         unit = summary if isinstance(content, ReadyVectors) else functional.normalize(summary)
+        absent = (~states.present).nonzero().squeeze(1)
+        unit[absent] = unit[absent[:1]]  # equal to the last bit, which is how content graphs know these items
         content.memo[key] = Encoded(unit, states.present)
     return content.memo[key]
 

@@ -16,10 +16,12 @@ from recbole_mm.options import Options
 
 
 def content_neighbours(features: Tensor, k: int, config: Options) -> neighbours.Neighbours:
+    """Each item's `k` nearest. One that lacks the modality is nobody's neighbour, and has only a self-loop."""
     # Runs that share a dataset get the very same tensor of features, which keeps its graphs.
     known = vars(features).setdefault("neighbours", {})
     if k not in known:
-        known[k] = _cached_neighbours(features, k, config)
+        present = neighbours.has_content(features)
+        known[k] = neighbours.among(present, k, lambda rows: _cached_neighbours(features[rows], k, config))
     return known[k]
 
 

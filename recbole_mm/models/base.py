@@ -1,5 +1,6 @@
 """What every model shares: RecBole's three methods, made from a model's vectors and loss."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -80,9 +81,17 @@ class MultiModalRecommender(GeneralRecommender):
         """The optimiser's groups; override to give some parameters their own `lr`."""
         return [{"params": list(self.parameters())}]
 
+    def parameters_except(self, others: Iterable[Tensor]) -> list[nn.Parameter]:
+        """For the first of `parameter_groups`, so that a parameter which a subclass adds is trained too."""
+        taken = set(others)
+        return [weight for weight in self.parameters() if weight not in taken]
+
     @staticmethod
     def frozen_features(config: Options, dataset: MultiModalDataset) -> dict[str, Tensor]:
-        """One vector an item for each modality, from the frozen encoders or from the dataset's files."""
+        """One vector an item for each modality, from the frozen encoders or from the dataset's files.
+
+        The padding, and each item that lacks a modality, has the mean of the others.
+        """
         return frozen.all_features(dataset.required_content(), config)
 
     def as_scorer(self) -> Scorer:

@@ -91,13 +91,22 @@ class DAMRS(MultiModalRecommender):
 
 
 def _agreed_graph(unit: Tensor, units: list[Tensor], k: int) -> sparse.csr_matrix:
-    """The nearest in one modality, among pairs that are at least as close as the average pair in every one."""
-    averages = [other[1:].mean(0).square().sum() for other in units]
+    """The nearest in one modality, among pairs at least as close as the average pair in every one that both have."""
 
-    def scores_of(rows: slice) -> Tensor:
-        scores = unit[rows] @ unit.T
-        for other, average in zip(units, averages, strict=True):
-            scores.masked_fill_((scores if other is unit else other[rows] @ other.T) < average, -torch.inf)
-        return scores
+    def search(kept: Tensor | slice) -> neighbours.Neighbours:
+        own = unit[kept]
+        judges = [
+            (own if other is unit else other[kept], present[kept], other[present].mean(0).square().sum())
+            for other, present in zip(units, neighbours.presence(units), strict=True)
+        ]
 
-    return neighbours.best(scores_of, len(unit), k).graph(weighted=False)
+        def scores_of(rows: slice) -> Tensor:
+            scores = own[rows] @ own.T
+            for other, present, average in judges:
+                far = (scores if other is own else other[rows] @ other.T) < average
+                scores.masked_fill_(far & present[rows, None] & present, -torch.inf)
+            return scores
+
+        return neighbours.best(scores_of, len(own), k)
+
+    return neighbours.among(neighbours.has_content(unit), k, search).graph(weighted=False)

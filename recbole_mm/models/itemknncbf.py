@@ -30,8 +30,12 @@ class ItemKNNCBF(MultiModalRecommender):
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         joined = _joined(self.frozen_features(config, dataset), config).to(config["device"])
-        similarities = _similarities(joined, joined, config["shrink"])
-        self.similar = neighbours.best(similarities, self.n_items, config["knn_k"]).graph(weighted=True)
+
+        def search(kept: Tensor | slice) -> neighbours.Neighbours:
+            rows = joined[kept]
+            return neighbours.best(_similarities(rows, rows, config["shrink"]), len(rows), config["knn_k"])
+
+        self.similar = neighbours.among(neighbours.has_content(joined), config["knn_k"], search).graph(weighted=True)
         self.pairs = dataset.pairs()
         self.unused = nn.Parameter(torch.zeros(()))  # RecBole's trainer needs something to optimise
 
@@ -51,7 +55,9 @@ class ItemKNNCBF(MultiModalRecommender):
     def with_new_items(trained: Trained, new: NewItems) -> Scorer:
         """An item votes for a new one that is as near as the furthest of its k nearest."""
         config, known = trained.config, sparse.csr_matrix(trained.scorer.votes)
-        joined, fresh = _joined(trained.features(), config), _joined(trained.new_features(new), config)
+        catalogue = trained.features()
+        features = {name: torch.cat([catalogue[name], rows]) for name, rows in trained.new_features(new).items()}
+        joined, fresh = _joined(features, config).tensor_split([known.shape[0]])
         similarities = _similarities(joined, fresh, config["shrink"])
         inverse = known.power(-1).max(axis=1).toarray()
         furthest = torch.from_numpy(1 / np.where(inverse > 0, inverse, np.inf))
@@ -61,7 +67,8 @@ class ItemKNNCBF(MultiModalRecommender):
 
 
 def _joined(features: dict[str, Tensor], config: Options) -> Tensor:
-    parts = list(features.values())
+    """A modality that an item lacks is zero, and so adds to none of its similarities."""
+    parts = [rows * neighbours.has_content(rows)[:, None] for rows in features.values()]
     if config["unit_modalities"]:
         weights = modality_weights(features, config["text_weight"])
         parts = [math.sqrt(weight) * functional.normalize(rows) for weight, rows in zip(weights, parts, strict=True)]

@@ -19,6 +19,7 @@ from recbole_mm.options import Options
 class LATTICE(MultiModalRecommender):
     """Learns a graph of items from their content, and adds it to a user-item GCN."""
 
+    present: Tensor
     first_columns: Tensor
     first_weights: Tensor
 
@@ -29,6 +30,7 @@ class LATTICE(MultiModalRecommender):
         self.graph = graphs.adjacency(dataset.pairs(), "row", self_loops=True)
         self.project = layers.FeatureMaps(features.values(), width, trainable=config["trainable_features"])
         self.modality_logits = nn.Parameter(torch.full((len(features),), 0.5))
+        self.register_buffer("present", neighbours.presence(features.values()), persistent=False)
         first = [content_neighbours(rows, config["knn_k"], config) for rows in features.values()]
         self.register_buffer("first_columns", torch.cat([part.columns for part in first], dim=1), persistent=False)
         self.register_buffer(
@@ -41,7 +43,8 @@ class LATTICE(MultiModalRecommender):
 
     def learned_graph(self) -> neighbours.Neighbours:
         """S as a few weighted columns a row."""
-        parts = (neighbours.with_gradient(vectors, self.config["knn_k"]) for vectors in self.project())
+        modalities = zip(self.project(), self.present, strict=True)
+        parts = (neighbours.with_gradient(rows, self.config["knn_k"], present) for rows, present in modalities)
         columns, cosines = zip(*parts, strict=True)
         mix = self.modality_logits.softmax(0).repeat_interleave(columns[0].shape[1])
         learned = neighbours.Neighbours(torch.cat(columns, dim=1), mix * torch.cat(cosines, dim=1)).symmetric().scores

@@ -23,12 +23,15 @@ from recbole_mm.options import Options
 class TMFUN(MultiModalRecommender):
     """Fuses graphs of item content in three steps of attention, and aligns them by contrast."""
 
+    present: Tensor
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         features, width = self.frozen_features(config, dataset), config["embedding_size"]
         self.ids = self.node_table(width)
         self.graph = graphs.adjacency(dataset.pairs())
         self.project = layers.FeatureMaps(features.values(), width)
+        self.register_buffer("present", neighbours.presence(features.values()), persistent=False)
         self.first_graphs = nn.ModuleList(
             SparseMatrix(knn_graph(rows, config["knn_k"], config, weighted=True)) for rows in features.values()
         )
@@ -45,8 +48,10 @@ class TMFUN(MultiModalRecommender):
         if self.training and self.epoch_graphs:
             return list(self.epoch_graphs)
         units = functional.normalize(torch.stack(self.project()), dim=2)
-        early = ((losses.dot(units, items) / items.shape[1] ** 0.5).softmax(0)[..., None] * units).sum(0)
-        learned = [neighbours.with_gradient(rows, self.config["knn_k"]).symmetric() for rows in (*units, early)]
+        logits = (losses.dot(units, items) / items.shape[1] ** 0.5).masked_fill(~self.present, -1e4)
+        early = (logits.softmax(0)[..., None] * units).sum(0)
+        views = zip((*units, early), (*self.present, self.present.any(0)), strict=True)
+        learned = [neighbours.with_gradient(rows, self.config["knn_k"], present).symmetric() for rows, present in views]
         if self.training:
             self.epoch_graphs = [SparseMatrix(graph.graph(weighted=True)).to(items.device) for graph in learned]
         return list(learned)

@@ -116,11 +116,11 @@ class TTHM(MultiModalRecommender):
         return trained.scorer.with_items(stack(torch.cat(parts, dim=1)))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        groups = [{"params": [weight for name, weight in self.named_parameters() if not name.startswith("content.")]}]
         if not self.content:
-            return groups
+            return super().parameter_groups()
+        encoder = list(self.content.parameters())
         rate = self.content.stable_rate(self.config["encoder_learning_rate"], self.config["encoder_pace"])
-        return [*groups, {"params": list(self.content.parameters()), "lr": rate}]
+        return [{"params": self.parameters_except(encoder)}, {"params": encoder, "lr": rate}]
 
 
 class _Stack(nn.Module):

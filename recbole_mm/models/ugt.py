@@ -24,6 +24,7 @@ from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.data.new_items import NewItems
 from recbole_mm.encoders.content_encoder import chunk_size
+from recbole_mm.encoders.rescaling import Rescaling, rescaled
 from recbole_mm.encoders.starts import build_encoder
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.models.trained import Trained, encode
@@ -47,7 +48,8 @@ class UGT(MultiModalRecommender):
         self.ids = self.node_table(width)
         self.fusion_logits = nn.Parameter(torch.zeros(n_modalities), requires_grad=config["attentive_fusion"])
         self.log_temperature = nn.Parameter(torch.tensor(max(config["itc_temperature"], losses.MIN_TEMPERATURE)).log())
-        encoder = build_encoder(dataset.content, config, width // n_modalities)
+        self.rescaling = Rescaling()
+        encoder = build_encoder(self.rescaling.fit(dataset.content), config, width // n_modalities)
         self.register_buffer("present", encoder.present, persistent=False)
         self.has_gaps = not encoder.present[1:].all()
         self.content = ItemTable(
@@ -114,9 +116,8 @@ class UGT(MultiModalRecommender):
     def with_new_items(trained: Trained, new: NewItems) -> Scorer:
         """An item without edges or ID is a multiple of its fused content."""
         config, weights, table = trained.config, trained.weights, trained.weights["content.table"]
-        encoder = build_encoder(
-            new.content, config, table.shape[2], weights["content.encoder._extra_state"]["vocabulary"]
-        )
+        content = rescaled(new.content, weights, "rescaling.")
+        encoder = build_encoder(content, config, table.shape[2], weights["content.encoder._extra_state"]["vocabulary"])
         size = chunk_size(encoder.activations, table.device)
         modalities = encode(trained.load(encoder, "content.encoder."), new, size)
         filled = modalities.where(encoder.present[1:, :, None], table[trained.sold].mean(0))
@@ -132,7 +133,7 @@ class UGT(MultiModalRecommender):
         towers = [encoder.pop(name) for name in list(encoder) if ".tower." in name]
         rate = self.content.stable_rate(self.config["encoder_learning_rate"], self.config["encoder_pace"])
         return [
-            {"params": [self.ids, self.fusion_logits, self.log_temperature]},
+            {"params": self.parameters_except(self.content.parameters())},
             {"params": list(encoder.values()), "lr": rate},
             {"params": towers, "lr": min(rate, self.config["tower_learning_rate"])},
         ]

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_mm.blocks import blend, graphs, losses, neighbours, spectra
+from recbole_mm.blocks.scaling import moderated
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.item_graphs import content_neighbours
@@ -31,7 +32,8 @@ class UGTPlus(MultiModalRecommender):
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         self.pairs, width = dataset.pairs(), config["embedding_size"]
-        features = self.frozen_features(config, dataset).values()
+        given = self.frozen_features(config, dataset).values()
+        features = (moderated(rows, neighbours.has_content(rows)).features for rows in given)
         whitened = [spectra.whitened(rows, config["content_size"], config["whitening"]) for rows in features]
         self.sizes = [rows.shape[1] for rows in whitened]
         self.register_buffer("content", torch.cat(whitened, dim=1))
@@ -115,7 +117,8 @@ class UGTPlus(MultiModalRecommender):
 
     def parameter_groups(self) -> list[dict]:
         # Every item moves the map, and few move an ID.
-        return [{"params": [self.ids]}, {"params": [self.project], "lr": self.config["learning_rate"] / 10}]
+        slow = {"params": [self.project], "lr": self.config["learning_rate"] / 10}
+        return [{"params": self.parameters_except([self.project])}, slow]
 
 
 def _laid_out(gnn: float, fame: float, factors: float, ease: float, *contents: float) -> Tensor:
