@@ -22,6 +22,8 @@ class BiLSTM(nn.Module):
         def mirrored(rows: Tensor) -> Tensor:
             return rows.gather(1, mirror.expand_as(rows))
 
-        for ahead, back in zip(self.ahead, self.back, strict=True):
-            states = torch.cat([ahead(states)[0], mirrored(back(mirrored(states))[0])], dim=2)
+        # Many processors have no LSTM kernel for bfloat16.
+        with torch.autocast(states.device.type, enabled=False):
+            for ahead, back in zip(self.ahead, self.back, strict=True):
+                states = torch.cat([ahead(states)[0], mirrored(back(mirrored(states))[0])], dim=2)
         return states * (steps < ends)[..., None]

@@ -1,49 +1,64 @@
 """Computes the costly layers next to wide, frozen features once for several training steps."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 
+class _Result(NamedTuple):
+    outputs: Sequence[Tensor]
+    copies: list[Tensor]
+    parts: list[Any]  # kept alive, or another object could take the id of one
+
+
 class Held(nn.Module):
-    """Within `holding`, keeps what `compute` gave, and gathers its gradient, until the next release.
+    """Within `holding`, keeps what each `compute` gave, and gathers its gradient, until the next release.
 
     No weight behind it may have another use. Then none changes meanwhile, and the outputs stay exact.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.pending: list[Held] | None = None
-        self.outputs: Sequence[Tensor] = ()
-        self.copies: list[Tensor] = []
+        self.pending: dict[Hashable, _Result] | None = None
 
     def forward(self, compute: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
         if self.pending is None:
             return compute()
-        if not self.copies:
-            self.outputs = compute()
-            self.copies = [output.detach().requires_grad_(output.requires_grad) for output in self.outputs]
-            self.pending.append(self)
-        return self.copies
+        parts = _parts(compute)
+        key = self, *(part if isinstance(part, int | float | str) else (id(part),) for part in parts)
+        if key not in self.pending:
+            outputs = compute()
+            copies = [output.detach().requires_grad_(output.requires_grad) for output in outputs]
+            self.pending[key] = _Result(outputs, copies, parts)
+        return self.pending[key].copies
 
-    def release(self) -> None:
-        used = [number for number, copy in enumerate(self.copies) if copy.grad is not None]
-        gradients = [copy.grad for copy in self.copies if copy.grad is not None]
-        torch.autograd.backward([self.outputs[number] for number in used], gradients)
-        self.outputs, self.copies = (), []
+
+def _parts(function: Any) -> list[Any]:
+    """What tells functions apart, since a lambda is a new object at each step: its code, and what it has captured."""
+    if isinstance(function, partial):
+        return [*_parts(function.func), *function.args, *function.keywords, *function.keywords.values()]
+    if isinstance(function, FunctionType):
+        defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+        return [function.__code__, *defaults, *(cell.cell_contents for cell in function.__closure__ or ())]
+    return [function.__func__, function.__self__] if hasattr(function, "__func__") else [function]
 
 
 @contextmanager
 def holding(model: nn.Module | None) -> Iterator[Callable[[], None]]:
     """Gives the function that hands the gathered gradients on to the weights."""
     holds = [module for module in (model.modules() if model is not None else ()) if isinstance(module, Held)]
-    pending: list[Held] = []
+    pending: dict[Hashable, _Result] = {}
 
     def release() -> None:
         while pending:
-            pending.pop().release()  # the latest first, as it may be built on an earlier one
+            outputs, copies, _ = pending.popitem()[1]  # the latest first, as it may be built on an earlier one
+            used = [output for output, copy in zip(outputs, copies, strict=True) if copy.grad is not None]
+            torch.autograd.backward(used, [copy.grad for copy in copies if copy.grad is not None])
 
     for hold in holds:
         hold.pending = pending
@@ -51,7 +66,7 @@ def holding(model: nn.Module | None) -> Iterator[Callable[[], None]]:
         yield release
     finally:
         for hold in holds:
-            hold.pending, hold.outputs, hold.copies = None, (), []
+            hold.pending = None
 
 
 @contextmanager

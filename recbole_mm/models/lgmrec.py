@@ -30,7 +30,8 @@ class LGMRec(MultiModalRecommender):
         self.history_sum, self.history_mean = SparseMatrix(pairs), SparseMatrix(graphs.normalised(pairs, "row"))
         self.sizes = [width, config["hyperedge_count"]]
         # The contrast has a direction: other modalities are matched against text.
-        text_last = [features[name] for name in sorted(features, key=lambda name: name == "text")]
+        self.modality_names = sorted(features, key=lambda name: name == "text")
+        text_last = [features[name] for name in self.modality_names]
         self.project = layers.FeatureMaps(text_last, sum(self.sizes), "uniform", bias=False)
 
     def contents(self) -> list[Tensor]:
