@@ -73,6 +73,7 @@ def model_defaults(model: type, folder: Path) -> dict[str, Any]:
         values |= read_yaml(PROPERTIES / "context.yaml")
     lineage = model.__mro__[::-1]
     for ancestor in lineage:
+        values |= copy.deepcopy(vars(ancestor).get("class_defaults", {}))
         if ancestor.__module__.startswith("recbole_mm."):
             values |= _optional(PROPERTIES / "model" / f"{ancestor.__name__}.yaml")
         values |= copy.deepcopy(vars(ancestor).get("defaults", {}))

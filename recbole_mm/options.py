@@ -1,4 +1,4 @@
-"""Reads and checks option values. An option's default is its only declaration, and gives its type."""
+"""Reads and checks the values of options that no class declares, such as RecBole's. The default gives the type."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager

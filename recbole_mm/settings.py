@@ -14,6 +14,7 @@ from recbole.utils import ModelType, general_arguments, get_model, training_argu
 
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.files import read_yaml
+from recbole_mm.model_options import given_options
 from recbole_mm.options import checked, choice, refusals, unknown_option
 from recbole_mm.registry import ALIASES, PROPERTIES, is_multi_modal, model_names
 
@@ -79,8 +80,8 @@ class Settings(Config):
     def _get_final_config_dict(self) -> dict[str, Any]:
         defaults = {"encoding": None} | self.internal_config_dict
         model_type = defaults.pop("MODEL_TYPE")
-        self.given: dict[str, Any] = {}
-        for name, value in self.external_config_dict.items():
+        self.given = given_options(self.model_class, defaults, self.external_config_dict)
+        for name, value in [item for item in self.external_config_dict.items() if item[0] not in self.given]:
             if name in defaults:
                 # Stock models' files often give a whole number as the default of a real one.
                 whole = is_multi_modal(self.model_class) or name in general_arguments + training_arguments

@@ -3,5 +3,5 @@ n_layers: 1
 dropout: 0.3
 contrastive_weight: 2.0
 reg_weight: 0.1
-trainable_features: false            # true also trains the feature tables, as MMRec does
+trainable_features: false
 wide_map_interval: 20

@@ -1,6 +1,6 @@
 embedding_size: 64
 n_layers: 2
-weighting: equal                     # equal, learned or normalised
-join: sum                            # mean, sum or concatenate
+weighting: equal
+join: sum
 edge_dropout: 0.2
 reg_weight: 0.001

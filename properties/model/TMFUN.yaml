@@ -1,7 +1,7 @@
 embedding_size: 64
 n_layers: 2
 knn_k: 10
-initial_graph_share: 0.9             # c: of the graph from the features as given, against the learned one
+initial_graph_share: 0.9
 contrastive_weight: 0.03
 temperature: 0.5
 reg_weight: 1.0e-5

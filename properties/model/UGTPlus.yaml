@@ -6,9 +6,9 @@ stopping_step: 2
 image_encoder: facebook/dinov2-small
 
 # Content
-content_size: 256                    # principal components of each modality
-whitening: 0.5                       # 0 keeps their spreads, and 1 makes them equal
-content_scale: 1.0                   # of the content in an item's first layer
+content_size: 256
+whitening: 0.5
+content_scale: 1.0
 
 # Graphs
 n_layers: 2
@@ -19,10 +19,10 @@ purchase_graph_weight: 0.5
 
 # Loss
 temperature: 0.15
-negative_count: 1024                 # shared by a batch
+negative_count: 1024
 
 # Blend
-blend: true                          # false ranks by the GNN alone
-factor_size: 128                     # of the co-purchase factors
-ease_size: 128                       # the rank of EASE
+blend: true
+factor_size: 128
+ease_size: 128
 ease_penalty: 250.0

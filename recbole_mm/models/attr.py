@@ -15,13 +15,23 @@ from torch.nn import functional
 from recbole_mm.blocks import layers, walks
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.attributes import item_attributes
+from recbole_mm.model_options import ModelOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class ATTROptions(ModelOptions):
+    embedding_size: Size
+    history_size: Size  # n
+    long_term_share: Share  # w
+    relation_weight: Weight  # gamma
+    margin: Weight  # of both hinges
 
 
 class ATTR(MultiModalRecommender):
     """Short-term taste by self-attention and long-term taste by distance, with item relations preserved."""
 
+    options: ATTROptions
     keys: Tensor
     before: Tensor
     latest: Tensor
@@ -30,7 +40,7 @@ class ATTR(MultiModalRecommender):
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        width, length = config["embedding_size"], config["history_size"]
+        width, length = self.options.embedding_size, self.options.history_size
         users, items = dataset.in_time_order()
 
         def windows(owners: np.ndarray, ends: np.ndarray) -> Tensor:
@@ -81,11 +91,11 @@ class ATTR(MultiModalRecommender):
         itself = torch.eye(history.shape[1], dtype=torch.bool, device=history.device) & (counts[..., None] > 1)
         logits = (keys @ keys.mT / keys.shape[2] ** 0.5).masked_fill(~there[:, None] | itself, -1e9)
         shares = (logits.softmax(2) * there[..., None]).sum(1) / counts.clamp(min=1)
-        return (shares[..., None] * values).sum(1), (1 - self.config["long_term_share"]) * (counts > 0)
+        return (shares[..., None] * values).sum(1), (1 - self.options.long_term_share) * (counts > 0)
 
     def user_rows(self, users: Tensor, history: Tensor) -> Tensor:
         recent, weight = self.recent_taste(history)
-        share = torch.full_like(weight, self.config["long_term_share"])
+        share = torch.full_like(weight, self.options.long_term_share)
         return torch.cat([2 * share * self.users.index_select(0, users), 2 * weight * recent, -share, -weight], dim=1)
 
     def item_rows(self, items: Tensor) -> Tensor:
@@ -100,15 +110,13 @@ class ATTR(MultiModalRecommender):
     def loss(self, batch: Batch) -> Tensor:
         history = self.before[torch.searchsorted(self.keys, batch.users * self.n_items + batch.positives)]
         positives, negatives = self.item_rows(batch.items).chunk(2)
-        ranking = (
-            self.config["margin"] - (self.user_rows(batch.users, history) * (positives - negatives)).sum(1)
-        ).relu()
+        ranking = (self.options.margin - (self.user_rows(batch.users, history) * (positives - negatives)).sum(1)).relu()
         kinds = torch.randint_like(batch.users, len(self.relations))
         related = self.related[kinds, batch.positives]
         start, far, near = self.short_term.index_select(0, torch.cat([batch.items, related.clamp(min=0)])).chunk(3)
         moved = start + self.shifts.index_select(0, kinds)
-        gaps = self.config["margin"] + (moved - near).square().sum(1) - (moved - far).square().sum(1)
-        return ranking.mean() + self.config["relation_weight"] * (gaps.relu() * (related >= 0)).mean()
+        gaps = self.options.margin + (moved - near).square().sum(1) - (moved - far).square().sum(1)
+        return ranking.mean() + self.options.relation_weight * (gaps.relu() * (related >= 0)).mean()
 
     @torch.no_grad()
     def after_step(self) -> None:

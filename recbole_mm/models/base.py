@@ -19,6 +19,7 @@ from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.sparse import Redrawn
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders import frozen
+from recbole_mm.model_options import FeatureMapOptions, ModelOptions, declare_options
 from recbole_mm.options import Options
 
 
@@ -45,16 +46,19 @@ class MultiModalRecommender(GeneralRecommender):
 
     multi_modal = True
     input_type = InputType.PAIRWISE
-    # A subclass with no file in properties/model declares its options like this.
-    defaults: ClassVar[dict[str, Any]] = {
-        "learning_rate_decay": 1.0,  # the factor over 50 epochs
-        "wide_map_interval": 10,  # most steps between two updates of the layers next to wide, frozen features
-    }
+    options: ModelOptions  # a subclass declares its options by annotating this with their class
+    defaults: ClassVar[dict[str, Any]] = {}  # for a subclass with no file in properties/model; new names become options
+    options_class: ClassVar[type[ModelOptions]] = FeatureMapOptions
+    class_defaults: ClassVar[dict[str, Any]] = {}  # those written in the class of options
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.options_class, cls.class_defaults = declare_options(cls, MultiModalRecommender)
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         keep_freed_memory()
-        self.config = config
+        self.config, self.options = config, self.options_class.read(config)
         self.fingerprint, self.modality_names = dataset.fingerprint(), list(dataset.content)
         self.held = Held()  # for the layers that follow its frozen features, and read nothing else
         self._kept: tuple[Tensor, Tensor] | None = None

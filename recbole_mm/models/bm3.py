@@ -10,23 +10,35 @@ from torch import Tensor
 from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.blocks.repeats import distinct
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.model_options import Count, Dropout, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class BM3Options(FeatureMapOptions):
+    embedding_size: Size
+    n_layers: Count
+    dropout: Dropout  # of the targets
+    contrastive_weight: Weight  # w
+    reg_weight: Weight  # lambda
+    trainable_features: bool  # true also trains the feature tables, as MMRec does
 
 
 class BM3(MultiModalRecommender):
     """Learns without negatives, by predicting dropped-out copies of its own vectors."""
 
+    options: BM3Options
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        features, width = self.frozen_features(config, dataset), config["embedding_size"]
+        features, width = self.frozen_features(config, dataset), self.options.embedding_size
         self.ids = self.node_table(width)
         self.graph = graphs.adjacency(dataset.pairs())
-        self.project = layers.FeatureMaps(features.values(), width, "normal", trainable=config["trainable_features"])
+        self.project = layers.FeatureMaps(features.values(), width, "normal", trainable=self.options.trainable_features)
         self.predictor = layers.affine(width, width, "normal")
 
     def encode(self) -> tuple[Tensor, Tensor]:
-        users, items = self.split(graphs.propagate(self.graph, self.ids, self.config["n_layers"]))
+        users, items = self.split(graphs.propagate(self.graph, self.ids, self.options.n_layers))
         return users, items + self.split(self.ids)[1]
 
     def vectors(self) -> tuple[Tensor, Tensor]:
@@ -36,7 +48,7 @@ class BM3(MultiModalRecommender):
     def views(self, rows: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """The prediction and the target, at unit length. A node that the batch repeats keeps its mask."""
         found = distinct(nodes)
-        kept = rows.new_empty(len(found.ids), rows.shape[1]).uniform_().ge_(self.config["dropout"])
+        kept = rows.new_empty(len(found.ids), rows.shape[1]).uniform_().ge_(self.options.dropout)
         return losses.unit(self.predictor(rows)), losses.unit(kept.index_select(0, found.position).mul_(rows.detach()))
 
     def loss(self, batch: Batch) -> Tensor:
@@ -47,8 +59,8 @@ class BM3(MultiModalRecommender):
         for rows in self.project(batch.positives):
             content, content_target = self.views(rows, batch.positives)
             alignment = _distance(content, item_target) + _distance(content, content_target)
-            loss = loss + self.config["contrastive_weight"] * alignment
-        return loss + self.config["reg_weight"] * losses.frobenius_norm(items, users)
+            loss = loss + self.options.contrastive_weight * alignment
+        return loss + self.options.reg_weight * losses.frobenius_norm(items, users)
 
 
 def _distance(prediction: Tensor, target: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from recbole_mm.blocks.repeats import distinct
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.blocks.top_k import top_k
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.model_options import BoundedTemperature, Count, ModelOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
 
@@ -25,26 +26,38 @@ _CO_PURCHASED, _MIN_SHARED = 2, 2
 _ALIGNED = 10
 
 
+class DAMRSOptions(ModelOptions):
+    embedding_size: Size
+    n_layers: Count
+    n_item_layers: Count
+    knn_k: Size
+    user_alignment_weight: Weight  # alpha
+    item_alignment_weight: Weight  # beta
+    temperature: BoundedTemperature  # of the item alignment
+
+
 class DAMRS(MultiModalRecommender):
     """Keeps the content links on which all modalities agree, and discounts interactions that they doubt."""
+
+    options: DAMRSOptions
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         features, pairs = self.frozen_features(config, dataset), dataset.pairs()
-        self.ids = self.node_table(config["embedding_size"])
+        self.ids = self.node_table(self.options.embedding_size)
         self.graph = graphs.adjacency(pairs)
         bought = neighbours.shared_counts(pairs.T, at_least=_MIN_SHARED, k=_CO_PURCHASED).sign()
         units = [functional.normalize(rows.to(config["device"])) for rows in features.values()]
         views = [
-            *(_agreed_graph(unit, units, config["knn_k"]) for unit in units),
+            *(_agreed_graph(unit, units, self.options.knn_k) for unit in units),
             bought + sparse.identity(self.n_items),
         ]
         self.item_graphs = nn.ModuleList(SparseMatrix(graphs.normalised(view, "symmetric")) for view in views)
 
     def encode(self) -> tuple[Tensor, Tensor, Tensor]:
         """X, E, and the H_g as views x items x width."""
-        users, items = self.split(graphs.propagate(self.graph, self.ids, self.config["n_layers"]))
-        ids, depth = self.split(self.ids)[1], self.config["n_item_layers"]
+        users, items = self.split(graphs.propagate(self.graph, self.ids, self.options.n_layers))
+        ids, depth = self.split(self.ids)[1], self.options.n_item_layers
         return users, items, torch.stack([graphs.power(graph, ids, depth) for graph in self.item_graphs])  # type: ignore[arg-type]
 
     def vectors(self) -> tuple[Tensor, Tensor]:
@@ -70,9 +83,7 @@ class DAMRS(MultiModalRecommender):
         # The two-way KL divergence between Bernoulli laws with these logits.
         for_users = rows.shares @ ((x.sigmoid() - y.sigmoid()) * (x - y)) @ columns.shares
         for_items = columns.shares @ self.item_alignment(views[:, 1:], columns.ids - 1)
-        return (
-            loss + self.config["user_alignment_weight"] * for_users + self.config["item_alignment_weight"] * for_items
-        )
+        return loss + self.options.user_alignment_weight * for_users + self.options.item_alignment_weight * for_items
 
     def item_alignment(self, views: Tensor, items: Tensor) -> Tensor:
         """Each item's loss. It draws it to those that all views find close, and less to those that only one does."""
@@ -83,10 +94,11 @@ class DAMRS(MultiModalRecommender):
         for block, chance in zip(cosines, chances, strict=True):
             close = top_k(agreed + chance, k)
             next_close = top_k(chance.scatter_(1, close, 0), k)
-            odds = (block / self.config["temperature"]).exp_()
+            odds = (block / self.options.temperature).exp_()
             first, second = odds.gather(1, torch.cat([close, next_close], dim=1)).unflatten(1, (2, k)).sum(2).unbind(1)
             total = odds.sum(1)
-            terms.append(-(first / total + 1e-9).log() - (second / (total - first) + 1e-9).log())
+            rest = torch.maximum(total - first, second)  # at a low temperature the difference rounds to 0
+            terms.append(-(first / total + 1e-9).log() - (second / rest + 1e-9).log())
         return torch.stack(terms).mean(0)
 
 

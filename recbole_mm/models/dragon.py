@@ -7,14 +7,22 @@ It is DualGNN with the modalities side by side, and FREEDOM's content graph S ov
 from torch import Tensor
 
 from recbole_mm.encoders.item_graphs import frozen_item_graph
-from recbole_mm.models.dualgnn import DualGNN
+from recbole_mm.model_options import Share, Size
+from recbole_mm.models.dualgnn import DualGNN, DualGNNOptions
+
+
+class DRAGONOptions(DualGNNOptions):
+    knn_k: Size
+    text_weight: Share  # in the item graph; the other modalities share the rest
 
 
 class DRAGON(DualGNN):
     """Modalities side by side, smoothed over a graph of users and a graph of items."""
 
+    options: DRAGONOptions
+
     def add_item_graph(self, features: dict[str, Tensor]) -> None:
-        self.item_graph = frozen_item_graph(features, self.config)
+        self.item_graph = frozen_item_graph(features, self.options.knn_k, self.options.text_weight, self.config)
 
     def join(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
         items = items.flatten(1)

@@ -16,17 +16,28 @@ from torch.nn import functional
 from recbole_mm.blocks import graphs, layers, losses, neighbours
 from recbole_mm.blocks.sparse import Redrawn
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.model_options import Count, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class DualGNNOptions(FeatureMapOptions):
+    embedding_size: Size
+    hidden_size: Size  # of the MLP
+    n_layers: Count
+    user_knn_k: Size  # k
+    reg_weight: Weight
 
 
 class DualGNN(MultiModalRecommender):
     """A LightGCN for each modality, weighted by each user, and a graph of users with shared items."""
 
+    options: DualGNNOptions
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), config["embedding_size"]
-        hidden, k = config["hidden_size"], config["user_knn_k"]
+        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), self.options.embedding_size
+        hidden, k = self.options.hidden_size, self.options.user_knn_k
         self.graph = graphs.adjacency(pairs)
         shared = neighbours.shared_counts(pairs, k=k)
         self.user_graph = Redrawn(_row_softmax(shared), partial(_refilled, shared, k))
@@ -50,7 +61,7 @@ class DualGNN(MultiModalRecommender):
     def vectors(self) -> tuple[Tensor, Tensor]:
         starts = [torch.cat([tastes, project()]) for tastes, project in zip(self.tastes, self.project, strict=True)]
         start = functional.normalize(torch.stack(starts, dim=1), dim=2)
-        nodes = graphs.propagate(self.graph, start.flatten(1), self.config["n_layers"], combine="sum")
+        nodes = graphs.propagate(self.graph, start.flatten(1), self.options.n_layers, combine="sum")
         users, items = self.split(nodes.view_as(start))
         users, items = self.join(users * self.modality_weights[..., None], items)
         return users + self.user_graph @ users, items
@@ -58,7 +69,7 @@ class DualGNN(MultiModalRecommender):
     def loss(self, batch: Batch) -> Tensor:
         tastes = (table.index_select(0, batch.users) for table in self.tastes)
         penalty = losses.mean_square(*tastes, self.modality_weights)
-        return losses.bpr(*batch.rows(*self.vectors()), base=2) + self.config["reg_weight"] * penalty
+        return losses.bpr(*batch.rows(*self.vectors()), base=2) + self.options.reg_weight * penalty
 
 
 def _row_softmax(counts: sparse.csr_matrix, repeats: np.ndarray | float = 1.0) -> sparse.csr_matrix:

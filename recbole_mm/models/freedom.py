@@ -11,27 +11,42 @@ from torch import Tensor
 from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.item_graphs import frozen_item_graph
+from recbole_mm.model_options import Count, Dropout, FeatureMapOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class FREEDOMOptions(FeatureMapOptions):
+    embedding_size: Size
+    n_layers: Count
+    n_item_layers: Count  # n
+    knn_k: Size
+    text_weight: Share  # in the item graph; the other modalities share the rest
+    edge_dropout: Dropout
+    modality_loss_weight: Weight  # lambda, which MMRec calls reg_weight
+    trainable_features: bool  # true also trains the feature tables, as MMRec does
 
 
 class FREEDOM(MultiModalRecommender):
     """LightGCN on a denoised user-item graph, plus a frozen graph of items with like content."""
 
+    options: FREEDOMOptions
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        features, width = self.frozen_features(config, dataset), config["embedding_size"]
+        options = self.options
+        features, width = self.frozen_features(config, dataset), options.embedding_size
         self.ids = self.node_table(width)
-        self.graph = graphs.thinned_adjacency(dataset.pairs(), config["edge_dropout"])
-        self.item_graph = frozen_item_graph(features, config)
-        projected = features.values() if config["modality_loss_weight"] else []
-        self.project = layers.FeatureMaps(projected, width, trainable=config["trainable_features"])
+        self.graph = graphs.thinned_adjacency(dataset.pairs(), options.edge_dropout)
+        self.item_graph = frozen_item_graph(features, options.knn_k, options.text_weight, config)
+        projected = features.values() if options.modality_loss_weight else []
+        self.project = layers.FeatureMaps(projected, width, trainable=options.trainable_features)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        users, items = self.split(graphs.propagate(self.graph, self.ids, self.config["n_layers"]))
-        return users, items + graphs.power(self.item_graph, self.split(self.ids)[1], self.config["n_item_layers"])
+        users, items = self.split(graphs.propagate(self.graph, self.ids, self.options.n_layers))
+        return users, items + graphs.power(self.item_graph, self.split(self.ids)[1], self.options.n_item_layers)
 
     def loss(self, batch: Batch) -> Tensor:
         users, positives, negatives = batch.rows(*self.vectors())
         by_modality = sum(losses.bpr(users, *items.chunk(2)) for items in self.project(batch.items))
-        return losses.bpr(users, positives, negatives) + self.config["modality_loss_weight"] * by_modality
+        return losses.bpr(users, positives, negatives) + self.options.modality_loss_weight * by_modality

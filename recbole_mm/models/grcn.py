@@ -13,16 +13,27 @@ from torch.nn import functional
 from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.blocks.edges import Edges, Weighted
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.model_options import Count, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class GRCNOptions(FeatureMapOptions):
+    embedding_size: Size
+    n_layers: Count
+    routing_rounds: Count  # in which users move towards the content of their items
+    reg_weight: Weight
+    prune_edges: bool  # an edge whose weight is negative gets none
 
 
 class GRCN(MultiModalRecommender):
     """Weighs each interaction by how well the item's content suits the user, then convolves."""
 
+    options: GRCNOptions
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), config["embedding_size"]
+        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), self.options.embedding_size
         n_nodes = self.n_users + self.n_items
         self.edges, self.to_users = Edges(graphs.bipartite(pairs)), Edges(pairs)
         self.ids = layers.table(n_nodes, width, xavier="normal")
@@ -35,7 +46,7 @@ class GRCN(MultiModalRecommender):
         contents, attentions = [], []
         for tastes, projected in zip(self.tastes, features, strict=True):
             users, items = losses.unit(tastes), losses.unit(functional.leaky_relu(projected))
-            for _ in range(self.config["routing_rounds"]):
+            for _ in range(self.options.routing_rounds):
                 attention = self.to_users.softmax(self.to_users.dots(users, items))
                 users = losses.unit(users + self.to_users.times(attention, items))
             start, cosines = torch.cat([users, items]), self.to_users.dots(users, items)
@@ -45,8 +56,8 @@ class GRCN(MultiModalRecommender):
             )
             contents.append(self.edges.times(attentions[-1], start).add_(start))
         weights = (self.trust.index_select(0, self.edges.senders) * torch.stack(attentions, dim=1)).amax(1)
-        refined = Weighted(self.edges, weights.relu() if self.config["prune_edges"] else weights)
-        ids = graphs.propagate(refined, losses.unit(self.ids), self.config["n_layers"], combine="sum")
+        refined = Weighted(self.edges, weights.relu() if self.options.prune_edges else weights)
+        ids = graphs.propagate(refined, losses.unit(self.ids), self.options.n_layers, combine="sum")
         return [ids, *contents]
 
     def vectors(self) -> tuple[Tensor, Tensor]:
@@ -59,4 +70,4 @@ class GRCN(MultiModalRecommender):
         users, positives, negatives = self.batch_rows(self.ids, batch)
         tastes = (table.index_select(0, batch.users) for table in self.tastes)
         penalty = losses.mean_square(users, torch.cat([positives, negatives]), *tastes)
-        return losses.bpr(*self.batch_rows(self.nodes(features), batch)) + self.config["reg_weight"] * penalty
+        return losses.bpr(*self.batch_rows(self.nodes(features), batch)) + self.options.reg_weight * penalty

@@ -13,28 +13,43 @@ from torch import Tensor, nn
 from recbole_mm.blocks import layers, losses, walks
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.attributes import item_attributes
+from recbole_mm.model_options import ModelOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class HERecOptions(ModelOptions):
+    embedding_size: Size
+    user_fusion_size: Size  # of f_u
+    item_fusion_size: Size  # of f_i
+    reg_weight: Weight  # lambda
+    path_size: Size  # of each meta-path's skip-gram vectors
+    walk_count: Size  # from each node
+    step_count: Size  # times that a walk follows its path
+    window_size: Size  # of the skip-gram
 
 
 class HERec(MultiModalRecommender):
     """Matrix factorisation extended by fused embeddings of meta-paths through item attributes."""
 
+    options: HERecOptions
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
+        options = self.options
         bought, attributes = dataset.pairs(), item_attributes(config, dataset).values()
         bought_by = bought.T.tocsr()
         item_paths = [[values, values.T.tocsr()] for values in attributes]
         user_paths = [[bought, *path, bought_by] for path in [[], *item_paths]]
-        width, user_width, item_width = config["embedding_size"], config["user_fusion_size"], config["item_fusion_size"]
-        self.user_fusion = _Fusion(user_paths, user_width, config)
-        self.item_fusion = _Fusion([[bought_by, bought], *item_paths], item_width, config)
+        width, user_width, item_width = options.embedding_size, options.user_fusion_size, options.item_fusion_size
+        self.user_fusion = _Fusion(user_paths, user_width, options, config["seed"])
+        self.item_fusion = _Fusion([[bought_by, bought], *item_paths], item_width, options, config["seed"])
         self.users = layers.table(self.n_users, width, item_width)  # x, b
         self.items = layers.table(self.n_items, width, user_width)  # y, a
 
     def rows(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
         """[x | b | f_u] and [y | f_i | a], whose product is the score."""
-        free, width = self.items.index_select(0, items), self.config["embedding_size"]
+        free, width = self.items.index_select(0, items), self.options.embedding_size
         return (
             torch.cat([self.users.index_select(0, users), self.user_fusion(users)], dim=1),
             torch.cat([free[:, :width], self.item_fusion(items), free[:, width:]], dim=1),
@@ -46,22 +61,19 @@ class HERec(MultiModalRecommender):
     def loss(self, batch: Batch) -> Tensor:
         users, items = self.rows(batch.users, batch.items)
         penalty = losses.squared_norm(*batch.rows(self.users, self.items))
-        return losses.bpr(users, *items.chunk(2)) + self.config["reg_weight"] * penalty
+        return losses.bpr(users, *items.chunk(2)) + self.options.reg_weight * penalty
 
 
 class _Fusion(nn.Module):
     embeddings: Tensor
 
-    def __init__(self, paths: list[list[sparse.csr_matrix]], width: int, config: Options) -> None:
+    def __init__(self, paths: list[list[sparse.csr_matrix]], width: int, options: HERecOptions, seed: int) -> None:
         super().__init__()
-        random, n_nodes = np.random.default_rng(config["seed"]), paths[0][0].shape[0]
-        corpora = (walks.typed_walks(path, config["walk_count"], 1 + config["step_count"], random) for path in paths)
-        vectors = [
-            walks.skip_gram(corpus, n_nodes, config["path_size"], config["window_size"], config["seed"])
-            for corpus in corpora
-        ]
+        random, n_nodes = np.random.default_rng(seed), paths[0][0].shape[0]
+        corpora = (walks.typed_walks(path, options.walk_count, 1 + options.step_count, random) for path in paths)
+        vectors = [walks.skip_gram(corpus, n_nodes, options.path_size, options.window_size, seed) for corpus in corpora]
         self.register_buffer("embeddings", torch.from_numpy(np.stack(vectors)))
-        self.maps = nn.Parameter(0.1 * torch.randn(len(paths), config["path_size"], width))
+        self.maps = nn.Parameter(0.1 * torch.randn(len(paths), options.path_size, width))
         self.offsets = nn.Parameter(0.1 * torch.randn(len(paths), 1, width))
         self.weights = nn.Parameter(torch.full((len(paths), n_nodes, 1), 1 / len(paths)))
 

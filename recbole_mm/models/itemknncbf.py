@@ -19,23 +19,34 @@ from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.data.new_items import NewItems
 from recbole_mm.encoders.item_graphs import modality_weights
+from recbole_mm.model_options import ModelOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.models.trained import Trained
 from recbole_mm.options import Options
 
 
+class ItemKNNCBFOptions(ModelOptions):
+    knn_k: Size
+    shrink: Weight  # h; it only matters where lengths differ
+    unit_modalities: bool  # false joins the features as they are, as MMRec does, so the longest block decides
+    text_weight: Share  # with unit_modalities; the other modalities share the rest
+
+
 class ItemKNNCBF(MultiModalRecommender):
     """Each of a user's items votes for the items with the most similar content. Nothing is trained."""
 
+    options: ItemKNNCBFOptions
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        joined = _joined(self.frozen_features(config, dataset), config).to(config["device"])
+        options = self.options
+        joined = _joined(self.frozen_features(config, dataset), options).to(config["device"])
 
         def search(kept: Tensor | slice) -> neighbours.Neighbours:
             rows = joined[kept]
-            return neighbours.best(_similarities(rows, rows, config["shrink"]), len(rows), config["knn_k"])
+            return neighbours.best(_similarities(rows, rows, options.shrink), len(rows), options.knn_k)
 
-        self.similar = neighbours.among(neighbours.has_content(joined), config["knn_k"], search).graph(weighted=True)
+        self.similar = neighbours.among(neighbours.has_content(joined), options.knn_k, search).graph(weighted=True)
         self.pairs = dataset.pairs()
         self.unused = nn.Parameter(torch.zeros(()))  # RecBole's trainer needs something to optimise
 
@@ -54,11 +65,11 @@ class ItemKNNCBF(MultiModalRecommender):
     @staticmethod
     def with_new_items(trained: Trained, new: NewItems) -> Scorer:
         """An item votes for a new one that is as near as the furthest of its k nearest."""
-        config, known = trained.config, sparse.csr_matrix(trained.scorer.votes)
+        options, known = ItemKNNCBFOptions.read(trained.config), sparse.csr_matrix(trained.scorer.votes)
         catalogue = trained.features()
         features = {name: torch.cat([catalogue[name], rows]) for name, rows in trained.new_features(new).items()}
-        joined, fresh = _joined(features, config).tensor_split([known.shape[0]])
-        similarities = _similarities(joined, fresh, config["shrink"])
+        joined, fresh = _joined(features, options).tensor_split([known.shape[0]])
+        similarities = _similarities(joined, fresh, options.shrink)
         inverse = known.power(-1).max(axis=1).toarray()
         furthest = torch.from_numpy(1 / np.where(inverse > 0, inverse, np.inf))
         blocks = (slice(start, start + 1024) for start in range(0, len(joined), 1024))
@@ -66,11 +77,11 @@ class ItemKNNCBF(MultiModalRecommender):
         return trained.scorer.with_items(torch.empty(len(fresh), 0), sparse.vstack(votes))
 
 
-def _joined(features: dict[str, Tensor], config: Options) -> Tensor:
+def _joined(features: dict[str, Tensor], options: ItemKNNCBFOptions) -> Tensor:
     """A modality that an item lacks is zero, and so adds to none of its similarities."""
     parts = [rows * neighbours.has_content(rows)[:, None] for rows in features.values()]
-    if config["unit_modalities"]:
-        weights = modality_weights(features, config["text_weight"])
+    if options.unit_modalities:
+        weights = modality_weights(features, options.text_weight)
         parts = [math.sqrt(weight) * functional.normalize(rows) for weight, rows in zip(weights, parts, strict=True)]
     return torch.cat(parts, dim=1)
 

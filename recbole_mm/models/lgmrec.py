@@ -15,20 +15,38 @@ from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.blocks.repeats import distinct
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.model_options import BoundedTemperature, Count, Dropout, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class LGMRecOptions(FeatureMapOptions):
+    embedding_size: Size
+    n_layers: Count
+    n_content_layers: Count  # the power of A in H_m
+    hyper_layer_count: Size  # n
+    hyperedge_count: Size  # h
+    dropout: Dropout  # of the memberships; the authors give the share that is kept
+    global_weight: Weight  # alpha
+    temperature: BoundedTemperature  # of the memberships and of the contrast
+    contrastive_weight: Weight  # gamma; it is on a sum, and so tied to the batch size
+    contrast_sample_size: Size  # of more nodes than this, a random sample stands for all in the contrast
+    reg_weight: Weight  # lambda
+    noisy_ranking: bool  # true keeps the Gumbel noise in evaluation, as the reference does
 
 
 class LGMRec(MultiModalRecommender):
     """Adds to LightGCN the content of near nodes, and that of far ones through a few learned hyperedges."""
 
+    options: LGMRecOptions
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), config["embedding_size"]
+        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), self.options.embedding_size
         self.ids = self.node_table(width)
         self.graph = graphs.adjacency(pairs)
         self.history_sum, self.history_mean = SparseMatrix(pairs), SparseMatrix(graphs.normalised(pairs, "row"))
-        self.sizes = [width, config["hyperedge_count"]]
+        self.sizes = [width, self.options.hyperedge_count]
         # The contrast has a direction: other modalities are matched against text.
         self.modality_names = sorted(features, key=lambda name: name == "text")
         text_last = [features[name] for name in self.modality_names]
@@ -39,17 +57,17 @@ class LGMRec(MultiModalRecommender):
         local, logits = [], []
         for content, of_items in (projected.split(self.sizes, dim=1) for projected in self.project()):
             start = torch.cat([self.history_mean @ content, content])
-            local.append(losses.unit(graphs.power(self.graph, start, self.config["n_content_layers"])))
+            local.append(losses.unit(graphs.power(self.graph, start, self.options.n_content_layers)))
             logits.append(torch.cat([self.history_sum @ of_items, of_items]).T.contiguous())
         return [torch.stack(local).sum(0), *logits]
 
     def memberships(self, logits: Tensor) -> Tensor:
         """Nodes x h. So short a softmax is several times faster down columns, and so is `rand` than other draws."""
-        if self.training or self.config["noisy_ranking"]:
+        if self.training or self.options.noisy_ranking:
             logits = logits - torch.rand_like(logits).clamp_(min=1e-20).log_().neg_().log_()
-        members, dropout = (logits / self.config["temperature"]).softmax(0), self.config["dropout"]
+        members, dropout = (logits / self.options.temperature).softmax(0), self.options.dropout
         if self.training:
-            members = members * torch.rand_like(members).ge_(dropout).div_(max(1 - dropout, 1e-12))
+            members = members * torch.rand_like(members).ge_(dropout).div_(1 - dropout)
         return members.T
 
     def encode(self, batch: Batch | None = None) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
@@ -58,15 +76,15 @@ class LGMRec(MultiModalRecommender):
         def chosen(nodes: Tensor) -> Tensor:
             return nodes if batch is None else torch.cat(self.batch_rows(nodes, batch))
 
-        behaviour = graphs.propagate(self.graph, self.ids, self.config["n_layers"])
+        behaviour = graphs.propagate(self.graph, self.ids, self.options.n_layers)
         local, *logits = self.held(self.contents)
         rows, factors = chosen(behaviour) + chosen(local), []
         for members in map(self.memberships, logits):
             items = members[self.n_users + 1 :]
-            overlap = torch.linalg.matrix_power(items.T @ items, self.config["hyper_layer_count"] - 1)
+            overlap = torch.linalg.matrix_power(items.T @ items, self.options.hyper_layer_count - 1)
             factors.append((members, overlap @ (items.T @ behaviour[self.n_users + 1 :])))
         distant = torch.stack([chosen(members) @ hyperedges for members, hyperedges in factors]).sum(0)
-        return rows + self.config["global_weight"] * losses.unit(distant), factors
+        return rows + self.options.global_weight * losses.unit(distant), factors
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.split(self.encode()[0])
@@ -75,7 +93,7 @@ class LGMRec(MultiModalRecommender):
         """Summed over the batch. G has rank h, so the cosines with other nodes are taken at that width."""
         members, hyperedges = second
         hyperedges = hyperedges / hyperedges.detach().norm().clamp(min=1e-12)  # cosines ignore scale
-        temperature, size = max(self.config["temperature"], losses.MIN_TEMPERATURE), self.config["contrast_sample_size"]
+        temperature, size = self.options.temperature, self.options.contrast_sample_size
         total = members.new_zeros(())
         for nodes, start, count in (batch.users, 0, self.n_users), (batch.positives, self.n_users, self.n_items):
             ids, _, repeats, _ = distinct(nodes)
@@ -93,7 +111,7 @@ class LGMRec(MultiModalRecommender):
         rows = nodes.chunk(3)
         contrast = sum(self.contrast(*pair, batch) for pair in combinations(factors, 2))
         penalty = losses.frobenius_norm(*rows)
-        return losses.bpr(*rows) + self.config["contrastive_weight"] * contrast + self.config["reg_weight"] * penalty
+        return losses.bpr(*rows) + self.options.contrastive_weight * contrast + self.options.reg_weight * penalty
 
 
 def _unit_factors(members: Tensor, hyperedges: Tensor) -> Tensor:

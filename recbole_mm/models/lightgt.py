@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.model_options import Dropout, FeatureMapOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
 
@@ -24,19 +25,29 @@ _ATTENTION_DAMPING = 100
 _USERS_AT_ONCE = 4096
 
 
+class LightGTOptions(FeatureMapOptions):
+    embedding_size: Size
+    n_layers: Size  # L, of the graph and of the transformer
+    history_size: Size  # items of a user that are read; a longer history is sampled
+    id_share: Share  # w: of the score that comes from the IDs
+    dropout: Dropout  # of the attention
+    reg_weight: Weight
+
+
 class LightGT(MultiModalRecommender):
     """Attention over the content of a user's items, with graph vectors as position codes."""
 
+    options: LightGTOptions
     starts: Tensor
     history: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), config["embedding_size"]
+        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), self.options.embedding_size
         self.graph = graphs.adjacency(pairs)
         self.ids, self.tastes = self.node_table(width, "normal"), layers.table(self.n_users, width, xavier="normal")
         self.project = layers.FeatureMaps(map(functional.normalize, features.values()), width)
-        self.readers = nn.ModuleList(_Reader(width, config["n_layers"], config["dropout"]) for _ in features)
+        self.readers = nn.ModuleList(_Reader(width, self.options.n_layers, self.options.dropout) for _ in features)
         # In a fixed shuffled order, so that any window of a long history is a uniform sample of it.
         order = np.lexsort((np.random.default_rng(0).random(pairs.nnz), pairs.tocoo().row))
         self.register_buffer("history", torch.tensor(pairs.indices[order], dtype=torch.long), persistent=False)
@@ -45,7 +56,7 @@ class LightGT(MultiModalRecommender):
     def sequences(self, users: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Groups of like length: their places in `users`, their slots' node numbers, and which slots are filled."""
         first, count = self.starts[users], self.starts[users + 1] - self.starts[users]
-        length = count.clamp(max=self.config["history_size"])
+        length = count.clamp(max=self.options.history_size)
         group = (2 * (length + 1).log2()).ceil()
         for places in (torch.where(group == value)[0] for value in group.unique()):
             for part in places.split(_USERS_AT_ONCE):
@@ -58,13 +69,13 @@ class LightGT(MultiModalRecommender):
     def encode(self, users: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The vectors of these users and of all items, and E_L."""
         depths: list[Tensor] = [self.ids]
-        for depth in range(1, self.config["n_layers"] + 1):
+        for depth in range(1, self.options.n_layers + 1):
             depths.append(torch.lerp(self.graph @ depths[-1], self.ids, 1 / (depth + 1)))
         contents = self.project()
         places, nodes, filled = zip(*self.sequences(users), strict=True)
         slots, sizes = torch.cat([group.flatten() for group in nodes]), [group.numel() for group in nodes]
         codes = torch.stack([layer.detach().index_select(0, slots) for layer in depths[1:]]).split(sizes, dim=1)
-        order, share = torch.cat(places).argsort(), self.config["id_share"]
+        order, share = torch.cat(places).argsort(), self.options.id_share
         parts = [share * depths[-1].index_select(0, users)]
         for reader, content in zip(self.readers, contents, strict=True):
             tokens = torch.cat([self.tastes, content]).index_select(0, slots).split(sizes)
@@ -78,7 +89,7 @@ class LightGT(MultiModalRecommender):
     def loss(self, batch: Batch) -> Tensor:
         users, items, nodes = self.encode(batch.users)
         penalty = losses.mean_square(*self.split(nodes))
-        return losses.bpr(users, *items.index_select(0, batch.items).chunk(2)) + self.config["reg_weight"] * penalty
+        return losses.bpr(users, *items.index_select(0, batch.items).chunk(2)) + self.options.reg_weight * penalty
 
 
 class _Reader(nn.Module):

@@ -10,30 +10,44 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from recbole_mm.blocks import graphs, layers, losses
-from recbole_mm.blocks.repeats import distinct, every
+from recbole_mm.blocks.repeats import Distinct, distinct
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.item_graphs import knn_graph
+from recbole_mm.model_options import Count, FeatureMapOptions, Positive, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class MGCNOptions(FeatureMapOptions):
+    embedding_size: Size
+    n_layers: Count
+    n_item_layers: Count  # n
+    knn_k: Size
+    contrastive_weight: Weight  # gamma
+    temperature: Positive
+    reg_weight: Weight  # lambda
+    trainable_features: bool  # true also trains the feature tables, as MMRec does
 
 
 class MGCN(MultiModalRecommender):
     """Gates item IDs by content, spreads them over content graphs, and fuses the views by behaviour."""
 
+    options: MGCNOptions
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), config["embedding_size"]
+        features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), self.options.embedding_size
         self.ids = self.node_table(width)
         self.graph, self.to_users = graphs.adjacency(pairs), SparseMatrix(graphs.normalised_pairs(pairs))
-        self.project = layers.FeatureMaps(features.values(), width, trainable=config["trainable_features"])
+        self.project = layers.FeatureMaps(features.values(), width, trainable=self.options.trainable_features)
         self.item_graphs = nn.ModuleList(map(SparseMatrix, self.view_graphs(features)))
         self.input_gates = nn.ModuleList(layers.gate(width) for _ in self.item_graphs)
         self.taste_gates = nn.ModuleList(layers.gate(width) for _ in self.item_graphs)
         self.add_fusion(width, len(features))
 
     def view_graphs(self, features: dict[str, Tensor]) -> list[sparse.csr_matrix]:
-        return [knn_graph(rows, self.config["knn_k"], self.config, weighted=True) for rows in features.values()]
+        return [knn_graph(rows, self.options.knn_k, self.config, weighted=True) for rows in features.values()]
 
     def add_fusion(self, width: int, modalities: int) -> None:
         self.scorer = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1, bias=False))
@@ -55,22 +69,24 @@ class MGCN(MultiModalRecommender):
         ids = self.split(self.ids)[1]
         gates = self.held(lambda: [gate(rows) for gate, rows in zip(self.input_gates, self.view_inputs(), strict=True)])
         spread = [
-            graphs.power(graph, ids * gate, self.config["n_item_layers"])  # type: ignore[arg-type]
+            graphs.power(graph, ids * gate, self.options.n_item_layers)  # type: ignore[arg-type]
             for graph, gate in zip(self.item_graphs, gates, strict=True)
         ]
-        behaviour = graphs.propagate(self.graph, self.ids, self.config["n_layers"])
+        behaviour = graphs.propagate(self.graph, self.ids, self.options.n_layers)
         behaviour = behaviour.index_select(0, torch.cat([users, items + self.n_users]))
         to_users = self.to_users.chosen_rows(users)
         return behaviour, self.fuse(
             behaviour, [torch.cat([to_users(rows), rows.index_select(0, items)]) for rows in spread]
         )
 
+    def encoded_rows(self, nodes: Tensor) -> Distinct:
+        return distinct(nodes)
+
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.split(torch.add(*self.encode(*self.everyone())))
 
     def loss(self, batch: Batch) -> Tensor:
-        # Under dropout, the rows of one node differ.
-        users, items = map(every if self.config["dropout"] else distinct, (batch.users, batch.items))
+        users, items = self.encoded_rows(batch.users), self.encoded_rows(batch.items)
         behaviour, side = self.encode(users.ids, items.ids)
         places = torch.cat([users.position, len(users.ids) + items.position])
         rows = (behaviour + side).index_select(0, places).chunk(3)
@@ -78,10 +94,10 @@ class MGCN(MultiModalRecommender):
             losses.info_nce(
                 side.index_select(0, own.ids),
                 behaviour.index_select(0, own.ids),
-                self.config["temperature"],
+                self.options.temperature,
                 counts=own.counts,
             )
             for own in map(distinct, places.chunk(3)[:2])
         )
         penalty = losses.squared_norm(*rows)
-        return losses.bpr(*rows) + self.config["reg_weight"] * penalty + self.config["contrastive_weight"] * contrast
+        return losses.bpr(*rows) + self.options.reg_weight * penalty + self.options.contrastive_weight * contrast

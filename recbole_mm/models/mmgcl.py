@@ -6,6 +6,8 @@ contrast "pairs": loss = BPR + 2 alpha InfoNCE(x_u(A_e), y_i(A_e))
 contrast "views": loss = BPR + alpha InfoNCE(the A_e view, the view with one modality on A_n), for both sides
 """
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -15,34 +17,45 @@ from recbole_mm.blocks.channels import Channels
 from recbole_mm.blocks.edges import Edges, Weighted
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.item_graphs import modality_weights
+from recbole_mm.model_options import Count, Dropout, FeatureMapOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
-from recbole_mm.options import Options, choice
+from recbole_mm.options import Options
+
+
+class MMGCLOptions(FeatureMapOptions):
+    embedding_size: Size
+    n_layers: Count
+    contrast: Literal["pairs", "views"]  # pairs, as the released code trains; views, as the paper describes
+    contrastive_weight: Weight  # alpha
+    temperature: Positive
+    dropout: Dropout  # the share of edges, or of nodes, that a view loses
+    text_weight: Share  # with contrast: views, the chance that text is the masked modality
 
 
 class MMGCL(MultiModalRecommender):
     """A LightGCN for each modality, with a contrast on graphs that have lost edges or nodes."""
 
+    options: MMGCLOptions
     pair_of_edge: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         features, pairs = self.frozen_features(config, dataset), dataset.pairs()
-        self.contrasts_views = choice(config, "contrast", ("pairs", "views")) == "views"
-        self.masking_odds = torch.tensor(modality_weights(features, config["text_weight"]))
-        self.channels = Channels(self.n_users, self.n_items, features.values(), config["embedding_size"])
+        self.masking_odds = torch.tensor(modality_weights(features, self.options.text_weight))
+        self.channels = Channels(self.n_users, self.n_items, features.values(), self.options.embedding_size)
         self.graph, self.edges = graphs.adjacency(pairs), Edges(graphs.bipartite(pairs))
         ends = torch.stack([self.edges.senders, self.edges.receivers]).sort(0).values
         pair_of_edge = (ends[0] * sum(pairs.shape) + ends[1]).unique(return_inverse=True)[1]
         self.register_buffer("pair_of_edge", pair_of_edge, persistent=False)
 
     def spread(self, graph: graphs.Graph, start: list[Tensor]) -> list[Tensor]:
-        return [graphs.propagate(graph, channel, self.config["n_layers"]) for channel in start]
+        return [graphs.propagate(graph, channel, self.options.n_layers) for channel in start]
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.channels.read(*self.split(torch.cat(self.spread(self.graph, self.channels()), dim=1)))
 
     def kept(self, count: int) -> Tensor:
-        return (torch.rand(count, device=self.pair_of_edge.device) >= self.config["dropout"]).float()
+        return (torch.rand(count, device=self.pair_of_edge.device) >= self.options.dropout).float()
 
     def remaining(self, kept_edges: Tensor) -> Weighted:
         return Weighted(self.edges, self.edges.normalised(kept_edges))
@@ -53,17 +66,17 @@ class MMGCL(MultiModalRecommender):
         loss = losses.bpr(*self.channels.read(users, positives), self.channels.read_item(negatives))
         fewer_edges = self.remaining(self.kept(len(self.pair_of_edge) // 2)[self.pair_of_edge])
         view = self.channels.read(*self.batch_rows(self.spread(fewer_edges, start), batch)[:2])
-        if self.contrasts_views:
+        if self.options.contrast == "views":
             contrast = self.contrast_views(view, start, (users, positives, negatives), batch)
         else:
-            contrast = 2 * losses.info_nce(*view, self.config["temperature"], ids=batch[:2])
-        return loss + self.config["contrastive_weight"] * contrast
+            contrast = 2 * losses.info_nce(*view, self.options.temperature, ids=batch[:2])
+        return loss + self.options.contrastive_weight * contrast
 
     def contrast_views(
         self, view: tuple[Tensor, Tensor], start: list[Tensor], rows: tuple[Tensor, ...], batch: Batch
     ) -> Tensor:
         """An item's hard negative is itself with the drawn modality taken from another item."""
-        width, temperature = self.config["embedding_size"], self.config["temperature"]
+        width, temperature = self.options.embedding_size, self.options.temperature
         drawn = 1 + int(self.masking_odds.multinomial(1))
         first = width * drawn
 

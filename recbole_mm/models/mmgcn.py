@@ -17,22 +17,33 @@ from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.blocks.held import Held
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.model_options import FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class MMGCNOptions(FeatureMapOptions):
+    embedding_size: Size
+    latent_size: Size  # of every modality but text, which enters as it is
+    n_layers: Size
+    reg_weight: Weight
+    trainable_tables: bool  # false leaves the user and ID tables at their random start, as the references do
 
 
 class MMGCN(MultiModalRecommender):
     """A graph convolution network for each modality, joined by one table of IDs."""
 
+    options: MMGCNOptions
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        width, trainable = config["embedding_size"], config["trainable_tables"]
+        width, trainable = self.options.embedding_size, self.options.trainable_tables
         pairs = dataset.pairs()
         self.to_users, self.to_items = (SparseMatrix(graphs.normalised(side, "row")) for side in (pairs, pairs.T))
         self.graph = graphs.adjacency(pairs, "row")
         self.ids = layers.table(self.n_users + self.n_items, width, xavier="normal", trainable=trainable)
         self.branches = nn.ModuleList(
-            _Branch(config, self.n_users, features, as_given=name == "text")
+            _Branch(self.options, self.n_users, features, as_given=name == "text")
             for name, features in self.frozen_features(config, dataset).items()
         )
 
@@ -56,20 +67,20 @@ class MMGCN(MultiModalRecommender):
 
     def loss(self, batch: Batch) -> Tensor:
         loss = losses.bpr(*self.nodes(self.node_numbers(batch)).chunk(3))
-        if self.config["reg_weight"]:
+        if self.options.reg_weight:
             users, positives, negatives = self.batch_rows(self.ids, batch)
-            loss = loss + self.config["reg_weight"] * losses.mean_square(users, torch.cat([positives, negatives]))
+            loss = loss + self.options.reg_weight * losses.mean_square(users, torch.cat([positives, negatives]))
         return loss
 
 
 class _Branch(nn.Module):
-    def __init__(self, config: Options, n_users: int, features: Tensor, *, as_given: bool) -> None:
+    def __init__(self, options: MMGCNOptions, n_users: int, features: Tensor, *, as_given: bool) -> None:
         super().__init__()
-        width, first = config["embedding_size"], features.shape[1] if as_given else config["latent_size"]
-        self.users = layers.table(n_users, first, xavier="normal", trainable=config["trainable_tables"])
+        width, first = options.embedding_size, features.shape[1] if as_given else options.latent_size
+        self.users = layers.table(n_users, first, xavier="normal", trainable=options.trainable_tables)
         self.items = layers.FeatureMap(features, nn.Identity() if as_given else nn.Linear(features.shape[1], first))
         self.layers = nn.ModuleList(
-            _Layer(width if depth else first, width, None if depth else "normal") for depth in range(config["n_layers"])
+            _Layer(width if depth else first, width, None if depth else "normal") for depth in range(options.n_layers)
         )
         self.held = Held()
 

@@ -7,49 +7,61 @@ adapted from rating prediction on a trust graph to top-k ranking on graphs of it
 """
 
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
-from dataset_converters.errors import InputError
 from recbole_mm.blocks import losses, neighbours
 from recbole_mm.blocks.motifs import MOTIFS, motif_counts
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.attributes import item_attributes
+from recbole_mm.model_options import ModelOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
 
 _TIE_BREAK = 1e-3
 
 
+class MoHINRecOptions(ModelOptions):
+    embedding_size: Size  # the rank of the factorisation machine
+    factor_size: Size  # the rank of each matrix's SVD
+    motif: Annotated[int, Field(ge=min(MOTIFS), le=max(MOTIFS))]  # as the paper numbers them
+    motif_share: Share  # alpha
+    knn_k: Size
+    path_count: Size  # items kept for each user
+    reg_weight: Weight  # of the group lasso
+
+
 class MoHINRec(MultiModalRecommender):
     """A factorisation machine over factors of motif-weighted paths through item attributes."""
 
+    options: MoHINRecOptions
     user_factors: Tensor
     item_factors: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        if config["motif"] not in MOTIFS:
-            raise InputError(f"motif must be from 1 to 7, not {config['motif']}.")
-        pairs, share = dataset.pairs(), config["motif_share"]
+        options = self.options
+        pairs, share = dataset.pairs(), options.motif_share
         buyers, matrices = normalize(pairs.T.tocsr()), [pairs]
         for values in [None, *item_attributes(config, dataset).values()]:
             scores = partial(_similarities, buyers, None if values is None else normalize(values))
-            graph = neighbours.best(scores, self.n_items, config["knn_k"]).graph(weighted=False)
-            paths = pairs @ ((1 - share) * graph + share * motif_counts(graph, config["motif"]))
-            rows, _, columns, counts = neighbours.ranked(paths, config["path_count"])
+            graph = neighbours.best(scores, self.n_items, options.knn_k).graph(weighted=False)
+            paths = pairs @ ((1 - share) * graph + share * motif_counts(graph, options.motif))
+            rows, _, columns, counts = neighbours.ranked(paths, options.path_count)
             matrices.append(sparse.csr_matrix((np.log1p(counts), (rows, columns)), pairs.shape))
-        rank = min(config["factor_size"], *pairs.shape)
+        rank = min(options.factor_size, *pairs.shape)
         users, items = zip(*(_factors(matrix, rank, config["seed"]) for matrix in matrices), strict=True)
         self.register_buffer("user_factors", torch.cat(users, dim=1))
         self.register_buffer("item_factors", torch.cat(items, dim=1))
         # Sides x matrices x factors x (w, then V). A user's own terms change no ranking, so its w stays zero.
-        start = torch.randn(len(matrices), rank, 1 + config["embedding_size"]) * 0.01
+        start = torch.randn(len(matrices), rank, 1 + options.embedding_size) * 0.01
         start[..., 0] = 0
         self.machine = nn.Parameter(start.repeat(2, 1, 1, 1))
 
@@ -72,7 +84,7 @@ class MoHINRec(MultiModalRecommender):
     def after_step(self) -> None:
         for group in self.machine.tensor_split([1], dim=3):
             lengths = group.norm(dim=(2, 3), keepdim=True).clamp(min=1e-12)
-            group.mul_((1 - self.config["learning_rate"] * self.config["reg_weight"] / lengths).relu())
+            group.mul_((1 - self.config["learning_rate"] * self.options.reg_weight / lengths).relu())
 
 
 def _similarities(buyers: sparse.csr_matrix, values: sparse.csr_matrix | None, rows: slice) -> Tensor:

@@ -12,21 +12,35 @@ from torch.nn import functional
 from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.model_options import Dropout, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
 
 _MAX_LOG_VARIANCE, _NOISE = 10, 0.1
 
 
+class MVGAEOptions(FeatureMapOptions):
+    embedding_size: Size
+    latent_size: Size  # of each branch's input
+    dropout: Dropout
+    kl_weight: Weight  # beta
+    candidate_count: Size  # negatives a pair, of which the hardest is used
+    trainable_tables: bool  # false leaves the user and ID tables at their random start, as the references do
+
+
 class MVGAE(MultiModalRecommender):
     """A variational graph encoder for each modality, joined as a product of Gaussians."""
+
+    options: MVGAEOptions
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         self.graph = graphs.adjacency(dataset.pairs(), "row", self_loops=True)
-        ids = layers.table(self.n_items, config["embedding_size"], xavier="normal").detach()
+        ids = layers.table(self.n_items, self.options.embedding_size, xavier="normal").detach()
         inputs = [(rows, False) for rows in self.frozen_features(config, dataset).values()]
-        self.branches = nn.ModuleList(_Branch(config, self.n_users, rows, own) for rows, own in [*inputs, (ids, True)])
+        self.branches = nn.ModuleList(
+            _Branch(self.options, self.n_users, rows, own) for rows, own in [*inputs, (ids, True)]
+        )
 
     def posteriors(self) -> list[tuple[Tensor, Tensor]]:
         """Means and log-variances: the joint ones, then each branch's."""
@@ -41,7 +55,7 @@ class MVGAE(MultiModalRecommender):
         terms = []
         own = torch.arange(len(batch.users), device=batch.users.device)
         # A pair's own negative, and those of the next few pairs.
-        candidates = (own[:, None] + own[: self.config["candidate_count"]]) % len(own)
+        candidates = (own[:, None] + own[: self.options.candidate_count]) % len(own)
         for mean, log_variance in self.posteriors():
             log_variance = log_variance.clamp(max=_MAX_LOG_VARIANCE)
             centre, spread = (torch.cat(self.batch_rows(nodes, batch)) for nodes in (mean, log_variance))
@@ -52,19 +66,19 @@ class MVGAE(MultiModalRecommender):
                 hardest = candidates[own, losses.dot(users[:, None], negatives[candidates]).argmax(1)]
             ranking = losses.bpr(users, positives, negatives.index_select(0, hardest), base=2, reduction="sum")
             divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
-            terms.append(ranking + self.config["kl_weight"] * divergence)
+            terms.append(ranking + self.options.kl_weight * divergence)
         return torch.stack(terms).sum()
 
 
 class _Branch(nn.Module):
-    def __init__(self, config: Options, n_users: int, features: Tensor, is_table: bool) -> None:
+    def __init__(self, options: MVGAEOptions, n_users: int, features: Tensor, is_table: bool) -> None:
         super().__init__()
-        width, latent = config["embedding_size"], config["latent_size"]
-        self.users = layers.table(n_users, latent, xavier="normal", trainable=config["trainable_tables"])
+        width, latent = options.embedding_size, options.latent_size
+        self.users = layers.table(n_users, latent, xavier="normal", trainable=options.trainable_tables)
         self.items = layers.FeatureMap(features, layers.affine(features.shape[1], latent, "normal"), trainable=is_table)
-        self.items.features.requires_grad_(is_table and config["trainable_tables"])
-        self.first = _convolution(latent, width, config["dropout"])
-        self.heads = nn.ModuleList(_convolution(width, width, config["dropout"]) for _ in range(2))
+        self.items.features.requires_grad_(is_table and options.trainable_tables)
+        self.first = _convolution(latent, width, options.dropout)
+        self.heads = nn.ModuleList(_convolution(width, width, options.dropout) for _ in range(2))
         self.skips = nn.ModuleList(
             nn.Sequential(layers.affine(width, width, "normal"), nn.LeakyReLU()) for _ in range(2)
         )

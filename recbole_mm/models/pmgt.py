@@ -14,6 +14,7 @@ from torch.nn import functional
 from recbole_mm.blocks import layers, losses
 from recbole_mm.blocks.contexts import ContextGraph
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.model_options import Count, ModelOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
 
@@ -22,16 +23,31 @@ _REPLACED, _MASKED = 0.02, 0.16
 _INNER_WIDTH, _DROPOUT = 128, 0.1
 
 
+class PMGTOptions(ModelOptions):
+    embedding_size: Size
+    reg_weight: Weight
+
+    # Pre-training, done before the first epoch
+    min_shared_count: Size  # users that two items must share to be joined
+    context_size: Size
+    n_layers: Count
+    diversity_share: Share  # beta: of the attention that favours unlike neighbours
+    pretrain_epochs: Count
+    pretrain_batch_size: Size
+    pretrain_learning_rate: Weight
+
+
 class PMGT(MultiModalRecommender):
     """Matrix factorisation whose item table is pre-trained by a transformer over content and co-purchases."""
 
+    options: PMGTOptions
     pretrained: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        self.ids = self.node_table(config["embedding_size"])
-        self.item_graph = ContextGraph(dataset.pairs(), config["min_shared_count"])
-        self.encoder = _Encoder(list(self.frozen_features(config, dataset).values()), config)
+        self.ids = self.node_table(self.options.embedding_size)
+        self.item_graph = ContextGraph(dataset.pairs(), self.options.min_shared_count)
+        self.encoder = _Encoder(list(self.frozen_features(config, dataset).values()), self.options)
         self.register_buffer("pretrained", torch.tensor(False))
 
     def start_epoch(self) -> None:
@@ -40,11 +56,11 @@ class PMGT(MultiModalRecommender):
 
     def pretrain(self) -> None:
         graph, device = self.item_graph, self.ids.device
-        optimizer = torch.optim.AdamW(self.encoder.parameters(), self.config["pretrain_learning_rate"])
-        for _ in range(self.config["pretrain_epochs"] if len(graph.connected) else 0):
-            contexts = graph.contexts(self.config["context_size"]).to(device)
+        optimizer = torch.optim.AdamW(self.encoder.parameters(), self.options.pretrain_learning_rate)
+        for _ in range(self.options.pretrain_epochs if len(graph.connected) else 0):
+            contexts = graph.contexts(self.options.context_size).to(device)
             shuffled = torch.from_numpy(graph.connected)[torch.randperm(len(graph.connected))]
-            for targets in shuffled.split(self.config["pretrain_batch_size"]):
+            for targets in shuffled.split(self.options.pretrain_batch_size):
                 partners, linked = graph.partners(targets.numpy(), _NEIGHBOURS, _PARTNERS)
                 items, position = torch.cat([targets[:, None], partners], dim=1).unique(return_inverse=True)
                 vectors = functional.embedding(position.to(device), self.encoder(contexts[items]))
@@ -55,7 +71,7 @@ class PMGT(MultiModalRecommender):
                 optimizer.step()
                 optimizer.zero_grad()
         with torch.no_grad():
-            contexts = graph.contexts(self.config["context_size"]).to(device)
+            contexts = graph.contexts(self.options.context_size).to(device)
             self.ids[self.n_users :] = torch.cat([self.encoder.eval()(part) for part in contexts.split(4096)])
         self.pretrained.fill_(True)
 
@@ -64,19 +80,19 @@ class PMGT(MultiModalRecommender):
 
     def loss(self, batch: Batch) -> Tensor:
         rows = self.batch_rows(self.ids, batch)
-        return losses.bpr(*rows) + self.config["reg_weight"] * losses.squared_norm(*rows)
+        return losses.bpr(*rows) + self.options.reg_weight * losses.squared_norm(*rows)
 
 
 class _Encoder(nn.Module):
-    def __init__(self, features: list[Tensor], config: Options) -> None:
+    def __init__(self, features: list[Tensor], options: PMGTOptions) -> None:
         super().__init__()
-        width, self.n_items = config["embedding_size"], len(features[0])
+        width, self.n_items = options.embedding_size, len(features[0])
         self.project = layers.FeatureMaps(features, width)
         self.weigh = nn.Linear(len(features) * width, len(features))
-        self.slots = nn.Parameter(0.02 * torch.randn(1 + config["context_size"], width))  # slot 0 has the target's role
+        self.slots = nn.Parameter(0.02 * torch.randn(1 + options.context_size, width))  # slot 0 has the target's role
         self.mask = nn.Parameter(torch.zeros(width))
         self.enter = nn.Sequential(nn.LayerNorm(width, 1e-12), nn.Dropout(_DROPOUT))
-        self.layers = nn.ModuleList(_Layer(width, config["diversity_share"]) for _ in range(config["n_layers"]))
+        self.layers = nn.ModuleList(_Layer(width, options.diversity_share) for _ in range(options.n_layers))
         self.rebuild = nn.ModuleList(nn.Linear(width, rows.shape[1]) for rows in features)
         for module in self.modules():
             if isinstance(module, nn.Linear):

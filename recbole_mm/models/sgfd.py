@@ -16,20 +16,29 @@ from dataset_converters.errors import InputError
 from recbole_mm.blocks.repeats import distinct
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.attributes import item_attributes
+from recbole_mm.model_options import Positive, Weight
 from recbole_mm.models.base import Batch
-from recbole_mm.models.grcn import GRCN
+from recbole_mm.models.grcn import GRCN, GRCNOptions
 from recbole_mm.options import Options
+
+
+class SGFDOptions(GRCNOptions):
+    label_field: str  # the category; "" for the first field, or else clusters of the content
+    semantic_weight: Weight  # a
+    distillation_weight: Weight  # b
+    temperature: Positive  # tau
 
 
 class SGFD(GRCN):
     """GRCN whose feature maps learn from deeper teachers that predict each item's category."""
 
+    options: SGFDOptions
     labels: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        attributes, width = item_attributes(config, dataset), config["embedding_size"]
-        name = config["label_field"] or ("text" if "text" in attributes else next(iter(attributes)))
+        attributes, width = item_attributes(config, dataset), self.options.embedding_size
+        name = self.options.label_field or ("text" if "text" in attributes else next(iter(attributes)))
         if name not in attributes:
             raise InputError(f"label_field cannot be '{name}'. Choose one of: {', '.join(attributes)}.")
         values = attributes[name]
@@ -49,7 +58,7 @@ class SGFD(GRCN):
         def xent(logits: Tensor) -> Tensor:
             return shares @ functional.cross_entropy(logits, labels, ignore_index=-1, reduction="none")
 
-        teachers, semantic, distilled, tau = [], [], [], self.config["temperature"]
+        teachers, semantic, distilled, tau = [], [], [], self.options.temperature
         for features, rows, teach, classify in zip(
             self.project.features(), projected, self.teachers, self.classifiers, strict=True
         ):
@@ -61,8 +70,8 @@ class SGFD(GRCN):
         meaning = xent(self.joint_classifier(torch.cat(teachers, dim=1))) + torch.stack(semantic).mean()
         return (
             self.ranking_loss(batch, projected)
-            + self.config["semantic_weight"] * meaning
-            + self.config["distillation_weight"] * torch.stack(distilled).mean()
+            + self.options.semantic_weight * meaning
+            + self.options.distillation_weight * torch.stack(distilled).mean()
         )
 
 

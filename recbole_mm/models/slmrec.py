@@ -14,19 +14,30 @@ from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.blocks.channels import Channels
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.model_options import Count, FeatureMapOptions, Positive, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class SLMRecOptions(FeatureMapOptions):
+    embedding_size: Size
+    n_layers: Count
+    temperature: Positive
+    alignment_temperature: Positive
+    alignment_weight: Weight  # alpha
 
 
 class SLMRec(MultiModalRecommender):
     """A LightGCN for each modality, trained by in-batch softmax and by aligning modalities with the IDs."""
 
+    options: SLMRecOptions
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        features, width = self.frozen_features(config, dataset), config["embedding_size"]
+        features, width = self.frozen_features(config, dataset), self.options.embedding_size
         self.graph = SparseMatrix(graphs.normalised_pairs(dataset.pairs()))
         self.channels = Channels(self.n_users, self.n_items, features.values(), width)
-        self.spread = partial(graphs.propagate_one_side, self.graph, config["n_layers"])
+        self.spread = partial(graphs.propagate_one_side, self.graph, self.options.n_layers)
         self.id_heads, self.modality_heads = nn.ModuleList(), nn.ModuleList()
         for stage in range(len(features)):
             before, after = max(width >> max(stage - 1, 0), 1), max(width >> stage, 1)
@@ -41,7 +52,7 @@ class SLMRec(MultiModalRecommender):
 
         def chosen(side: int, rows: Tensor) -> Tensor:
             channels = torch.stack([channel.index_select(0, rows) for channel in own[side::2]], dim=1)
-            return (channels + shared[side].index_select(0, rows)[:, None]).flatten(1) / (self.config["n_layers"] + 1)
+            return (channels + shared[side].index_select(0, rows)[:, None]).flatten(1) / (self.options.n_layers + 1)
 
         return chosen(0, users), chosen(1, items)
 
@@ -50,12 +61,12 @@ class SLMRec(MultiModalRecommender):
 
     def loss(self, batch: Batch) -> Tensor:
         users, items = self.encode(batch.users, batch.positives)
-        loss = losses.info_nce(*self.channels.read(users, items), self.config["temperature"], ids=batch[:2])
+        loss = losses.info_nce(*self.channels.read(users, items), self.options.temperature, ids=batch[:2])
         anchor, *modalities = items.chunk(self.channels.count, dim=1)
         for id_head, head, rows in zip(self.id_heads, self.modality_heads, modalities, strict=True):
             anchor = id_head(anchor)
             alignment = losses.info_nce(
-                anchor, head(rows), self.config["alignment_temperature"], cosine=False, ids=(batch.positives,) * 2
+                anchor, head(rows), self.options.alignment_temperature, cosine=False, ids=(batch.positives,) * 2
             )
-            loss = loss + self.config["alignment_weight"] * alignment
+            loss = loss + self.options.alignment_weight * alignment
         return loss

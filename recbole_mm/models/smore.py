@@ -11,16 +11,26 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from recbole_mm.blocks.repeats import Distinct, distinct, every
 from recbole_mm.encoders.item_graphs import knn_graph
-from recbole_mm.models.mgcn import MGCN
+from recbole_mm.model_options import Dropout, Size
+from recbole_mm.models.mgcn import MGCN, MGCNOptions
+
+
+class SMOREOptions(MGCNOptions):
+    text_knn_k: Size  # knn_k serves the other modalities
+    dropout: Dropout
 
 
 class SMORE(MGCN):
     """Filters and fuses the modalities in the frequency domain before spreading them over content graphs."""
 
+    options: SMOREOptions
+
     def view_graphs(self, features: dict[str, Tensor]) -> list[sparse.csr_matrix]:
+        options = self.options
         own = [
-            knn_graph(rows, self.config["text_knn_k" if name == "text" else "knn_k"], self.config, weighted=True)
+            knn_graph(rows, options.text_knn_k if name == "text" else options.knn_k, self.config, weighted=True)
             for name, rows in features.items()
         ]
         return [*own, reduce(sparse.csr_matrix.maximum, own)]
@@ -31,7 +41,7 @@ class SMORE(MGCN):
             nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, width, bias=False), nn.Softmax(-1))
             for _ in range(modalities)
         )
-        self.dropout = nn.Dropout(self.config["dropout"])
+        self.dropout = nn.Dropout(self.options.dropout)
 
     def view_inputs(self) -> list[Tensor]:
         spectra = [torch.fft.rfft(content.float(), norm="ortho") for content in self.project()]
@@ -40,6 +50,10 @@ class SMORE(MGCN):
             torch.fft.irfft(spectrum * weights, self.ids.shape[1], norm="ortho")
             for spectrum, weights in zip(spectra, torch.view_as_complex(self.filters), strict=True)
         ]
+
+    def encoded_rows(self, nodes: Tensor) -> Distinct:
+        # Under dropout, the rows of one node differ.
+        return every(nodes) if self.options.dropout else distinct(nodes)
 
     def fuse(self, behaviour: Tensor, views: list[Tensor]) -> Tensor:
         *own, fused = views

@@ -16,24 +16,36 @@ from recbole_mm.blocks.repeats import distinct
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.item_graphs import knn_graph
+from recbole_mm.model_options import Count, FeatureMapOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class TMFUNOptions(FeatureMapOptions):
+    embedding_size: Size
+    n_layers: Count
+    knn_k: Size
+    initial_graph_share: Share  # c: of the graph from the features as given, against the learned one
+    contrastive_weight: Weight  # gamma
+    temperature: Positive
+    reg_weight: Weight  # lambda
 
 
 class TMFUN(MultiModalRecommender):
     """Fuses graphs of item content in three steps of attention, and aligns them by contrast."""
 
+    options: TMFUNOptions
     present: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        features, width = self.frozen_features(config, dataset), config["embedding_size"]
+        features, width = self.frozen_features(config, dataset), self.options.embedding_size
         self.ids = self.node_table(width)
         self.graph = graphs.adjacency(dataset.pairs())
         self.project = layers.FeatureMaps(features.values(), width)
         self.register_buffer("present", neighbours.presence(features.values()), persistent=False)
         self.first_graphs = nn.ModuleList(
-            SparseMatrix(knn_graph(rows, config["knn_k"], config, weighted=True)) for rows in features.values()
+            SparseMatrix(knn_graph(rows, self.options.knn_k, config, weighted=True)) for rows in features.values()
         )
         self.middle, self.late = (
             nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1, bias=False)) for _ in range(2)
@@ -51,15 +63,15 @@ class TMFUN(MultiModalRecommender):
         logits = (losses.dot(units, items) / items.shape[1] ** 0.5).masked_fill(~self.present, -1e4)
         early = (logits.softmax(0)[..., None] * units).sum(0)
         views = zip((*units, early), (*self.present, self.present.any(0)), strict=True)
-        learned = [neighbours.with_gradient(rows, self.config["knn_k"], present).symmetric() for rows, present in views]
+        learned = [neighbours.with_gradient(rows, self.options.knn_k, present).symmetric() for rows, present in views]
         if self.training:
             self.epoch_graphs = [SparseMatrix(graph.graph(weighted=True)).to(items.device) for graph in learned]
         return list(learned)
 
     def views(self) -> tuple[Tensor, Tensor, Tensor]:
         """X, E, and the stack of every H_m and H_f."""
-        users, items = self.split(graphs.propagate(self.graph, self.ids, self.config["n_layers"]))
-        start, share = self.split(self.ids)[1], self.config["initial_graph_share"]
+        users, items = self.split(graphs.propagate(self.graph, self.ids, self.options.n_layers))
+        start, share = self.split(self.ids)[1], self.options.initial_graph_share
         *learned, early = (graph @ start for graph in self.learned_graphs(items))
         first = (graph(start) for graph in self.first_graphs)
         return (
@@ -86,8 +98,8 @@ class TMFUN(MultiModalRecommender):
         liked = distinct(position[: len(batch.users)])
         anchor, once = fused.index_select(0, liked.ids), liked.counts.sign()
         contrast = sum(
-            losses.info_nce(view, anchor, self.config["temperature"], counts=once)
+            losses.info_nce(view, anchor, self.options.temperature, counts=once)
             for view in views.index_select(1, liked.ids)
         )
-        penalty = self.config["reg_weight"] * losses.squared_norm(*rows)
-        return losses.bpr(*rows) + penalty + self.config["contrastive_weight"] * contrast
+        penalty = self.options.reg_weight * losses.squared_norm(*rows)
+        return losses.bpr(*rows) + penalty + self.options.contrastive_weight * contrast

@@ -8,7 +8,7 @@ Cui, Liang and Zhang, PLOS ONE 2024.
 
 import math
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -20,44 +20,81 @@ from recbole_mm.blocks.item_table import ItemTable
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.data.new_items import NewItems
-from recbole_mm.encoders.branches import START_SCALE, Branches, FieldEmbedding
+from recbole_mm.encoders.branches import START_SCALE, Branches, BranchOptions, FieldEmbedding
+from recbole_mm.model_options import Count, Dropout, Positive, Share, Size, Weight, require
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.models.trained import Trained, encode
-from recbole_mm.options import Options, choice
+from recbole_mm.options import Options
+
+
+class TTHMOptions(BranchOptions):
+    embedding_size: Size
+
+    # Towers
+    id_size: Size
+    stack_sizes: list[Size]  # ReLU layers before the last, linear one; [] only joins the branches
+    shortcut: bool  # adds a linear map of the stack's input to its output
+    dropout: Dropout  # on a tower's input
+    id_dropout: Share  # of the items, whose ID and popularity are hidden in a step
+    temperature: Positive
+
+    # Negatives
+    negatives: Literal["mined", "in_batch"]  # in_batch is a softmax over the batch's items, as in the authors' script
+    pool_size: Size  # items drawn and scored in each step
+    hard_negatives: Count  # S: the highest of those that the user has not
+    skip_hardest: Count  # the very highest are often items that the user would like
+    uniform_negatives: Count  # the weight that all others share
+
+    # Training the branches
+    encoder_learning_rate: Weight
+    encoder_pace: Weight  # the sliced mode lowers that rate to at most this over the number of slices
+    encoder_mode: Literal["sliced", "exact"]  # exact encodes the whole catalogue at every step
+    encoder_batch_size: Size | None  # items whose activations are held at once; ~ to suit the encoder
+
+    def check(self) -> None:
+        super().check()
+        if self.negatives == "mined" and self.hard_negatives:
+            needed = self.hard_negatives + self.skip_hardest
+            message = f"pool_size must be at least hard_negatives + skip_hardest, {needed}, not {self.pool_size}."
+            require(self.pool_size >= needed, message)
+        elif self.negatives == "mined":
+            require(self.uniform_negatives, "hard_negatives and uniform_negatives cannot both be 0.")
 
 
 class TTHM(MultiModalRecommender):
     """Two towers over raw text, images, video, fields and profiles, with hard negative mining."""
 
+    options: TTHMOptions
     sold: Tensor
     has_sales: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        choice(config, "negatives", ("mined", "in_batch"))
-        sliced = choice(config, "encoder_mode", ("sliced", "exact")) == "sliced"
+        options = self.options
+        sliced = options.encoder_mode == "sliced"
         self.pairs = dataset.pairs()
         sales = self.pairs.getnnz(axis=0).astype(float)
         self.register_buffer("sold", torch.from_numpy(np.flatnonzero(sales)), persistent=False)
         self.register_buffer("has_sales", torch.from_numpy(sales > 0).float()[:, None], persistent=False)
         self.user_ids, self.item_ids = (
-            nn.Parameter(START_SCALE * torch.randn(rows, config["id_size"])) for rows in (self.n_users, self.n_items)
+            nn.Parameter(START_SCALE * torch.randn(rows, options.id_size)) for rows in (self.n_users, self.n_items)
         )
-        self.profiles = FieldEmbedding(dataset.user_fields, self.n_users, config)
-        self.fields = FieldEmbedding(dataset.item_fields, self.n_items, config)
-        self.popularity = FieldEmbedding({"popularity": np.where(sales, sales, np.nan)}, self.n_items, config)
+        self.profiles = FieldEmbedding(dataset.user_fields, self.n_users, options.branch_size, config)
+        self.fields = FieldEmbedding(dataset.item_fields, self.n_items, options.branch_size, config)
+        counts = {"popularity": np.where(sales, sales, np.nan)}
+        self.popularity = FieldEmbedding(counts, self.n_items, options.branch_size, config)
         self.content: ItemTable | None = None
-        content_width = len(dataset.content) * config["branch_size"]
+        content_width = len(dataset.content) * options.branch_size
         if content_width:
-            branches = Branches(dataset.content, config)
+            branches = Branches(dataset.content, options, config)
             self.content = ItemTable(
                 branches,
                 (self.n_items, content_width),
                 slices=math.ceil(len(dataset) / config["train_batch_size"]) if sliced else 1,
-                chunk_size=config["encoder_batch_size"] or branches.chunk_size,
+                chunk_size=options.encoder_batch_size or branches.chunk_size,
             )
-        self.user_stack, self.item_stack = _Stack(config, 0), _Stack(config, content_width)
-        odds = 1 / max(config["hard_negatives"] + config["uniform_negatives"], 1)
+        self.user_stack, self.item_stack = _Stack(options, 0), _Stack(options, content_width)
+        odds = 1 / max(options.hard_negatives + options.uniform_negatives, 1)
         self.bias = nn.Parameter(torch.tensor(math.log(odds) - 1))
 
     def user_tower(self, users: Tensor) -> Tensor:
@@ -68,7 +105,7 @@ class TTHM(MultiModalRecommender):
         # Hiding what sales have taught of some items trains the tower for items that have none.
         known = self.has_sales.index_select(0, items)
         if self.training:
-            known = known * (torch.rand_like(known) >= self.config["id_dropout"])
+            known = known * (torch.rand_like(known) >= self.options.id_dropout)
         ids, fields, popularity = (
             table.index_select(0, items) for table in (self.item_ids, self.fields(), self.popularity())
         )
@@ -80,8 +117,8 @@ class TTHM(MultiModalRecommender):
         return self.user_tower(users), self.item_tower(items)
 
     def loss(self, batch: Batch) -> Tensor:
-        in_batch = self.config["negatives"] == "in_batch"
-        drawn = torch.randperm(len(self.sold), device=self.sold.device)[: self.config["pool_size"]]
+        in_batch = self.options.negatives == "in_batch"
+        drawn = torch.randperm(len(self.sold), device=self.sold.device)[: self.options.pool_size]
         pool = batch.positives if in_batch else self.sold[drawn]
         items, position = torch.cat([batch.positives, pool]).unique(return_inverse=True)
         positives, candidates = self.item_tower(items).index_select(0, position).split([len(batch.users), len(pool)])
@@ -89,7 +126,7 @@ class TTHM(MultiModalRecommender):
         positives, candidates = positives - candidates.mean(0), candidates - candidates.mean(0)
         # Negatives depend on the user alone, so they are found once for each.
         users, row = batch.users.unique(return_inverse=True)
-        tastes, owned = self.user_tower(users) / self.config["temperature"], mining.owned(self.pairs, users, pool)
+        tastes, owned = self.user_tower(users) / self.options.temperature, mining.owned(self.pairs, users, pool)
         liked, scores = losses.dot(tastes.index_select(0, row), positives), tastes @ candidates.T
         if in_batch:
             others = scores.masked_fill(owned, -1e4).logsumexp(1).index_select(0, row)
@@ -100,39 +137,40 @@ class TTHM(MultiModalRecommender):
     def negatives(self, scores: Tensor, owned: Tensor) -> Tensor:
         """How much each item of the pool counts against each user. All that the user lacks share the uniform weight."""
         lacked = (~owned).float()
-        weights = lacked * (self.config["uniform_negatives"] / lacked.sum(1, keepdim=True).clamp(min=1))
-        hard, counted = mining.hardest(scores, owned, self.config["hard_negatives"], self.config["skip_hardest"])
+        weights = lacked * (self.options.uniform_negatives / lacked.sum(1, keepdim=True).clamp(min=1))
+        hard, counted = mining.hardest(scores, owned, self.options.hard_negatives, self.options.skip_hardest)
         return weights.scatter_add_(1, hard, counted.float())
 
     @staticmethod
     def with_new_items(trained: Trained, new: NewItems) -> Scorer:
         config, weights, count = trained.config, trained.weights, len(new.ids)
-        fields = FieldEmbedding(new.fields, count + 1, config, weights["fields._extra_state"]["coding"])
-        parts = [torch.zeros(count, config["id_size"]), trained.load(fields, "fields.")()[1:]]
+        options, coding = TTHMOptions.read(config), weights["fields._extra_state"]["coding"]
+        fields = FieldEmbedding(new.fields, count + 1, options.branch_size, config, coding)
+        parts = [torch.zeros(count, options.id_size), trained.load(fields, "fields.")()[1:]]
         if new.content:
-            branches = Branches(new.content, config, weights["content.encoder._extra_state"]["vocabulary"])
+            branches = Branches(new.content, options, config, weights["content.encoder._extra_state"]["vocabulary"])
             parts.append(encode(trained.load(branches, "content.encoder."), new, branches.chunk_size))
-        stack = trained.load(_Stack(config, len(new.content) * config["branch_size"]), "item_stack.")
+        stack = trained.load(_Stack(options, len(new.content) * options.branch_size), "item_stack.")
         return trained.scorer.with_items(stack(torch.cat(parts, dim=1)))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         if not self.content:
             return super().parameter_groups()
         encoder = list(self.content.parameters())
-        rate = self.content.stable_rate(self.config["encoder_learning_rate"], self.config["encoder_pace"])
+        rate = self.content.stable_rate(self.options.encoder_learning_rate, self.options.encoder_pace)
         return [{"params": self.parameters_except(encoder)}, {"params": encoder, "lr": rate}]
 
 
 class _Stack(nn.Module):
     """Narrowing ReLU layers and a linear one: unit vectors with no negative entry could hardly be told apart."""
 
-    def __init__(self, config: Options, content_width: int) -> None:
+    def __init__(self, options: TTHMOptions, content_width: int) -> None:
         super().__init__()
-        widths = [config["id_size"] + config["branch_size"] + content_width, *config["stack_sizes"]]
-        self.dropout = nn.Dropout(config["dropout"])
+        widths = [options.id_size + options.branch_size + content_width, *options.stack_sizes]
+        self.dropout = nn.Dropout(options.dropout)
         self.hidden = nn.Sequential(*(layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())))
-        self.last = nn.Linear(widths[-1], config["embedding_size"], bias=False)
-        self.shortcut = nn.Linear(widths[0], config["embedding_size"], bias=False) if config["shortcut"] else None
+        self.last = nn.Linear(widths[-1], options.embedding_size, bias=False)
+        self.shortcut = nn.Linear(widths[0], options.embedding_size, bias=False) if options.shortcut else None
         for name, weight in self.hidden.named_parameters():
             if name.endswith("bias"):
                 nn.init.zeros_(weight)

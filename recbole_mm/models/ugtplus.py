@@ -18,39 +18,68 @@ from recbole_mm.blocks.scaling import moderated
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders.item_graphs import content_neighbours
+from recbole_mm.model_options import BoundedTemperature, Dropout, ModelOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
+
+
+class UGTPlusOptions(ModelOptions):
+    embedding_size: Size
+
+    # Content
+    content_size: Size  # principal components of each modality
+    whitening: Share  # 0 keeps their spreads, and 1 makes them equal
+    content_scale: Weight  # of the content in an item's first layer
+
+    # Graphs
+    n_layers: Size
+    edge_dropout: Dropout
+    knn_k: Size
+    content_graph_weight: Weight
+    purchase_graph_weight: Weight
+
+    # Loss
+    temperature: BoundedTemperature
+    negative_count: Size  # shared by a batch
+
+    # Blend
+    blend: bool  # false ranks by the GNN alone
+    factor_size: Size  # of the co-purchase factors
+    ease_size: Size  # the rank of EASE
+    ease_penalty: Positive
 
 
 class UGTPlus(MultiModalRecommender):
     """The one to pick: a GNN over IDs and content, blended with training-free scores by weights from validation."""
 
+    options: UGTPlusOptions
     content: Tensor
     weights: Tensor
     sold: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        self.pairs, width = dataset.pairs(), config["embedding_size"]
+        options = self.options
+        self.pairs, width = dataset.pairs(), options.embedding_size
         given = self.frozen_features(config, dataset).values()
         features = (moderated(rows, neighbours.has_content(rows)).features for rows in given)
-        whitened = [spectra.whitened(rows, config["content_size"], config["whitening"]) for rows in features]
+        whitened = [spectra.whitened(rows, options.content_size, options.whitening) for rows in features]
         self.sizes = [rows.shape[1] for rows in whitened]
         self.register_buffer("content", torch.cat(whitened, dim=1))
         self.ids = nn.Parameter(0.1 / width**0.5 * torch.randn(self.n_users + self.n_items, width))
         self.project = nn.Parameter(0.1 / width**0.5 * torch.randn(sum(self.sizes), width))
-        self.graph = graphs.thinned_adjacency(self.pairs, config["edge_dropout"])
+        self.graph = graphs.thinned_adjacency(self.pairs, options.edge_dropout)
         self.item_graph = SparseMatrix(self.related_items())
         self.register_buffer("sold", torch.from_numpy(self.pairs.getnnz(axis=0)).nonzero().squeeze(1), persistent=False)
-        self.fixed_parts = self.training_free_parts(whitened) if config["blend"] else []
+        self.fixed_parts = self.training_free_parts(whitened) if options.blend else []
         self.register_buffer("weights", self.first_weights())
 
     def training_free_parts(self, whitened: list[Tensor]) -> list[blend.Part]:
-        config, history = self.config, SparseMatrix(self.pairs)
+        options, history = self.options, SparseMatrix(self.pairs)
         fame = torch.from_numpy(self.pairs.getnnz(axis=0)).float().log1p()[:, None]
         one = torch.ones_like(fame)
-        owned, offered = spectra.interaction_factors(self.pairs, config["factor_size"])
-        shrunk, rescaled = spectra.ease_factors(self.pairs, config["ease_size"], config["ease_penalty"])
+        owned, offered = spectra.interaction_factors(self.pairs, options.factor_size)
+        shrunk, rescaled = spectra.ease_factors(self.pairs, options.ease_size, options.ease_penalty)
         return [
             blend.Part(torch.ones(self.n_users, 1), one, torch.cat([fame, fame**2], dim=1)),
             blend.Part(functional.normalize(history @ owned), offered, one),
@@ -59,36 +88,33 @@ class UGTPlus(MultiModalRecommender):
         ]
 
     def related_items(self) -> sparse.csr_matrix:
-        config, k = self.config, self.config["knn_k"]
-        alike = content_neighbours(self.content, k, config).graph(weighted=False)
+        k = self.options.knn_k
+        alike = content_neighbours(self.content, k, self.config).graph(weighted=False)
         # A pair bought together once counts for little, and so does one that a best seller would have anyway.
         together = neighbours.shared_counts(self.pairs.T, k=20 * k)
         together.data -= 0.5
         damping = sparse.diags((self.pairs.getnnz(axis=0) + 5.0) ** -0.5)
         rows, _, columns, strengths = neighbours.ranked(together @ damping, k)
         together = sparse.csr_matrix((strengths, (rows, columns)), alike.shape)
-        graph_of = {"content_graph_weight": alike, "purchase_graph_weight": together}
-        return sum(config[name] * graphs.normalised(graph, "row") for name, graph in graph_of.items())
+        alike, together = (graphs.normalised(graph, "row") for graph in (alike, together))
+        return self.options.content_graph_weight * alike + self.options.purchase_graph_weight * together
 
     def nodes(self) -> Tensor:
-        layers, scale = self.config["n_layers"], len(self.sizes) ** -0.5
+        layers, scale = self.options.n_layers, len(self.sizes) ** -0.5
         users, items = self.split(self.ids)
-        items = items.addmm(self.content, self.project, alpha=scale * self.config["content_scale"])
+        items = items.addmm(self.content, self.project, alpha=scale * self.options.content_scale)
         start = torch.cat([users, items])
         related = functional.pad((layers + 1) * (self.item_graph @ items), (0, 0, self.n_users, 0))
-        inner = graphs.propagate(self.graph, start, max(layers - 1, 0), combine="sum") + related
+        inner = graphs.propagate(self.graph, start, layers - 1, combine="sum") + related
         return (self.graph @ inner).add_(start).add_(related)
 
     def loss(self, batch: Batch) -> Tensor:
-        negatives = self.sold[torch.randint(len(self.sold), (self.config["negative_count"],), device=self.sold.device)]
+        negatives = self.sold[torch.randint(len(self.sold), (self.options.negative_count,), device=self.sold.device)]
         index = torch.cat([batch.users, batch.positives + self.n_users, negatives + self.n_users])
         users, liked, others = losses.unit(self.nodes().index_select(0, index)).split(
             [len(batch.users)] * 2 + [len(negatives)]
         )
-        users, shares = (
-            users / max(self.config["temperature"], losses.MIN_TEMPERATURE),
-            torch.full_like(users[:, 0], 1 / len(users)),
-        )
+        users, shares = users / self.options.temperature, torch.full_like(users[:, 0], 1 / len(users))
         return losses.log_partition(users, others, shares, bounded=True) - losses.dot(users, liked).mean()
 
     def parts(self) -> list[blend.Part]:
@@ -98,7 +124,7 @@ class UGTPlus(MultiModalRecommender):
 
     def first_weights(self) -> Tensor:
         weights = _laid_out(1, 0.06, 0.3, 0.1, *[0.3 / len(self.sizes)] * len(self.sizes)) / 0.15
-        return weights if self.config["blend"] else weights[:1]
+        return weights if self.options.blend else weights[:1]
 
     def _load_from_state_dict(self, state: dict[str, Any], *args: Any) -> None:
         # A run of release 0.2 has one weight a part, and none for EASE.
@@ -108,7 +134,7 @@ class UGTPlus(MultiModalRecommender):
 
     @torch.no_grad()
     def before_validation(self, held_out: sparse.csr_matrix) -> None:
-        if self.config["blend"]:
+        if self.options.blend:
             self._kept = None
             self.weights = blend.fitted(self.parts(), self.first_weights().to(self.weights), self.pairs, held_out)
 

@@ -11,17 +11,25 @@ from recbole_mm.blocks import layers, losses
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.data.new_items import NewItems
+from recbole_mm.model_options import FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.models.trained import Trained
 from recbole_mm.options import Options
 
 
+class VBPROptions(FeatureMapOptions):
+    embedding_size: Size
+    reg_weight: Weight  # lambda, on norms that are not squared
+
+
 class VBPR(MultiModalRecommender):
     """Matrix factorisation whose item vectors are extended by a map of their features."""
 
+    options: VBPROptions
+
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        width = config["embedding_size"]
+        width = self.options.embedding_size
         features = torch.cat(list(self.frozen_features(config, dataset).values()), dim=1)
         self.users, self.items = layers.table(self.n_users, 2 * width), layers.table(self.n_items, width)
         projection = layers.affine(features.shape[1], width, "normal")
@@ -34,7 +42,7 @@ class VBPR(MultiModalRecommender):
     def loss(self, batch: Batch) -> Tensor:
         items = torch.cat([self.items.index_select(0, batch.items), self.project(batch.items)], dim=1)
         rows = self.users.index_select(0, batch.users), *items.chunk(2)
-        return losses.bpr(*rows) + self.config["reg_weight"] * losses.frobenius_norm(*rows)
+        return losses.bpr(*rows) + self.options.reg_weight * losses.frobenius_norm(*rows)
 
     @staticmethod
     def with_new_items(trained: Trained, new: NewItems) -> Scorer:

@@ -162,7 +162,7 @@ class MultiModalTrainer(Trainer):
         for group in self.optimizer.param_groups:
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * decay
         total, steps = torch.zeros((), device=self.device), len(train_data)
-        interval = min(self.config["wide_map_interval"], steps // 2)
+        interval = min(self.config["wide_map_interval"] or 1, steps // 2)
         batches = tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress)
         holds = interval > 1 and layers.has_wide_frozen_features(self.model)
         with held.holding(self.model if holds else None) as release:
