@@ -16,10 +16,12 @@ from recbole_mm.options import Options
 
 
 def content_neighbours(features: Tensor, k: int, config: Options) -> neighbours.Neighbours:
+    """Each item's `k` nearest. One that lacks the modality is nobody's neighbour, and has only a self-loop."""
     # Runs that share a dataset get the very same tensor of features, which keeps its graphs.
     known = vars(features).setdefault("neighbours", {})
     if k not in known:
-        known[k] = _cached_neighbours(features, k, config)
+        present = neighbours.has_content(features)
+        known[k] = neighbours.among(present, k, lambda rows: _cached_neighbours(features[rows], k, config))
     return known[k]
 
 
@@ -47,8 +49,8 @@ def modality_weights(names: Collection[str], text_weight: float) -> list[float]:
     return [text_weight if name == "text" else (1 - text_weight) / (len(names) - 1) for name in names]
 
 
-def frozen_item_graph(features: Mapping[str, Tensor], config: Options) -> SparseMatrix:
-    """FREEDOM's graph: the modalities' unweighted `knn_k` graphs, mixed by `text_weight`."""
-    parts = [knn_graph(rows, config["knn_k"], config, weighted=False) for rows in features.values()]
-    weights = modality_weights(features, config["text_weight"])
+def frozen_item_graph(features: Mapping[str, Tensor], k: int, text_weight: float, config: Options) -> SparseMatrix:
+    """FREEDOM's graph: the modalities' unweighted kNN graphs, mixed by `text_weight`."""
+    parts = [knn_graph(rows, k, config, weighted=False) for rows in features.values()]
+    weights = modality_weights(features, text_weight)
     return SparseMatrix(sum(weight * part for weight, part in zip(weights, parts, strict=True)))

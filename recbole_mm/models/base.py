@@ -1,5 +1,6 @@
 """What every model shares: RecBole's three methods, made from a model's vectors and loss."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -18,6 +19,7 @@ from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.sparse import Redrawn
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.encoders import frozen
+from recbole_mm.model_options import FeatureMapOptions, ModelOptions, declare_options
 from recbole_mm.options import Options
 
 
@@ -46,16 +48,19 @@ class MultiModalRecommender(GeneralRecommender):
     reads_negatives = True  # whether the loss uses the batch's negatives
     reads_fields = False  # whether it uses `item_fields` or `user_fields`
     input_type = InputType.PAIRWISE
-    # A subclass with no file in properties/model declares its options like this.
-    defaults: ClassVar[dict[str, Any]] = {
-        "learning_rate_decay": 1.0,  # the factor over 50 epochs
-        "wide_map_interval": 10,  # most steps between two updates of the layers next to wide, frozen features
-    }
+    options: ModelOptions  # a subclass declares its options by annotating this with their class
+    defaults: ClassVar[dict[str, Any]] = {}  # for a subclass with no file in properties/model; new names become options
+    options_class: ClassVar[type[ModelOptions]] = FeatureMapOptions
+    class_defaults: ClassVar[dict[str, Any]] = {}  # those written in the class of options
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.options_class, cls.class_defaults = declare_options(cls, MultiModalRecommender)
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         keep_freed_memory()
-        self.config = config
+        self.config, self.options = config, self.options_class.read(config)
         self.fingerprint, self.modality_names = dataset.fingerprint(), list(dataset.content)
         self.held = Held()  # for the layers that follow its frozen features, and read nothing else
         self._kept: tuple[Tensor, Tensor] | None = None
@@ -82,9 +87,17 @@ class MultiModalRecommender(GeneralRecommender):
         """The optimiser's groups; override to give some parameters their own `lr`."""
         return [{"params": list(self.parameters())}]
 
+    def parameters_except(self, others: Iterable[Tensor]) -> list[nn.Parameter]:
+        """For the first of `parameter_groups`, so that a parameter which a subclass adds is trained too."""
+        taken = set(others)
+        return [weight for weight in self.parameters() if weight not in taken]
+
     @staticmethod
     def frozen_features(config: Options, dataset: MultiModalDataset) -> dict[str, Tensor]:
-        """One vector an item for each modality, from the frozen encoders or from the dataset's files."""
+        """One vector an item for each modality, from the frozen encoders or from the dataset's files.
+
+        The padding, and each item that lacks a modality, has the mean of the others.
+        """
         return frozen.all_features(dataset.required_content(), config)
 
     def as_scorer(self) -> Scorer:
