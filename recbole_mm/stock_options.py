@@ -81,8 +81,6 @@ def _of_training(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, s
     if is_multi_modal(model):
         if not popular and not dynamic and not values["repeatable"]:
             yield "worker", f"{name}'s batches are drawn all at once, which is faster than any worker"
-        if not model.reads_negatives:
-            yield _NEGATIVES, f"{name}'s loss does not read the sampled negatives"
     if is_multi_modal(model) or not values["use_gpu"]:
         yield "enable_scaler", "it is for RecBole's own models on a GPU. Elsewhere enable_amp uses bfloat16"
 
@@ -93,7 +91,9 @@ def _of_inputs(model: Any) -> Iterator[tuple[str, str]]:
         yield _CONTENT, f"{name} reads only the columns in load_col. Choose a model of `recbole-mm models`"
     if not model.__module__.startswith(("recbole.", "recbole_mm.")):
         return  # an outside model may read anything
-    if not getattr(model, "reads_fields", False):
+    if is_multi_modal(model) and not model.reads_negatives:
+        yield _NEGATIVES, f"{name}'s loss does not read the sampled negatives"
+    if not (is_multi_modal(model) and model.reads_fields):
         yield _FIELDS, f"{name} does not read these fields"
     source = inspect.getsource(inspect.getmodule(model) or model)
     for option in ("require_pow", "RATING_FIELD"):

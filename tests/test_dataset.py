@@ -89,7 +89,7 @@ def test_a_repeated_pair_is_never_in_two_parts(shop):
 
 def test_atomic_files_load_as_they_do_in_recbole():
     fields = {"load_col": None, "seq_len": {"class": 2}}
-    ours = load("ml-100k", **fields)
+    ours = MultiModalDataset(Config("UGT", "ml-100k", config_dict=fields))
     stock = Dataset(Config("BPR", "ml-100k", config_dict=fields))
     assert (ours.field2type, ours.field2seqlen) == (stock.field2type, stock.field2seqlen)
     assert all((ours.field2id_token[field] == tokens).all() for field, tokens in stock.field2id_token.items())

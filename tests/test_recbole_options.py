@@ -120,9 +120,17 @@ def outcome(shop, capsys, options):
         result = recbole_mm.train("VBPR", shop.name, **BASE | {"data_path": shop.parent} | options)
     except InputError as error:
         return str(error)
-    log = [[word for word in line.split() if word not in ("s", "best")][:4] for line in capsys.readouterr().err.split("\n")]
+    log = [
+        [word for word in line.split() if word not in ("s", "best")][:4] for line in capsys.readouterr().err.split("\n")
+    ]
     chosen_by = read_yaml(result.folder / "settings.yaml")["valid_metric"].lower()
-    return result.counts, result.history, result.test, log, f"valid {chosen_by}" in (result.folder / "log.txt").read_text() and chosen_by
+    return (
+        result.counts,
+        result.history,
+        result.test,
+        log,
+        f"valid {chosen_by}" in (result.folder / "log.txt").read_text() and chosen_by,
+    )
 
 
 def test_every_option_of_recbole_has_a_probe():
@@ -225,7 +233,9 @@ def test_a_stored_run_goes_on_without_the_options_that_its_release_ignored(shop)
 
 def test_weights_and_biases_gets_each_run_with_its_validation_and_test(shop, monkeypatch):
     def init(**_):
-        wandb.run = SimpleNamespace(summary={}, finish=lambda: (finished.append(wandb.run), setattr(wandb, "run", None)))
+        wandb.run = SimpleNamespace(
+            summary={}, finish=lambda: (finished.append(wandb.run), setattr(wandb, "run", None))
+        )
 
     logged, finished = {}, []
     wandb = SimpleNamespace(run=None, init=init, define_metric=lambda *_, **__: None)

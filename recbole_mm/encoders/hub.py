@@ -63,8 +63,13 @@ def identity(folder: Path) -> str:
     if in_cache and all(_is_downloaded_blob(file, repository) for file in files):
         # `transformers` fetches a commit without this file, which changes the pooling once it arrives.
         return folder.name + ("+modules" if folder / "modules.json" in files else "")
+    return files_digest(folder)
+
+
+def files_digest(folder: Path) -> str:
+    """Equal for equal files, whichever commit or folder they came from."""
     digest = hashlib.sha256()
-    for file in files:
+    for file in _files(folder):
         digest.update(os.fsencode(file.relative_to(folder).as_posix()) + b"\0" + file_digest(file))
     return digest.hexdigest()
 

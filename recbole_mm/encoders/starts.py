@@ -6,15 +6,14 @@ from typing import cast
 
 import torch
 
-from dataset_converters.errors import InputError
 from recbole_mm.blocks.multiway import Architecture
 from recbole_mm.data.content import Content, Images, Texts, Videos
-from recbole_mm.encoders import frozen
+from recbole_mm.encoders import frozen, usage
 from recbole_mm.encoders.content_encoder import ContentEncoder
 from recbole_mm.encoders.embedders import Embedder, PatchEmbedder, StateEmbedder, TowerEmbedder, WordEmbedder
 from recbole_mm.encoders.pretrained import load_pretrained
 from recbole_mm.encoders.word_pieces import own_pieces, own_vocabulary
-from recbole_mm.options import Options, choice
+from recbole_mm.options import Options
 
 _NEAR_IDENTITY = 0.1
 _ALIGNED_ITEMS = 4096
@@ -24,17 +23,12 @@ def build_encoder(
     content: dict[str, Content], config: Options, size: int, vocabulary: Sequence[str] = ()
 ) -> ContentEncoder:
     """`vocabulary` is that of a trained encoder which this one is to become."""
-    start = choice(config, "start", ("towers", "scratch", "checkpoint"))
+    start = config["start"]
     if not config["use_transformer"]:
         return _from_features(content, config, size)
     if start == "checkpoint":
-        if not config["pretrained_file"]:
-            raise InputError("start=checkpoint needs --pretrained_file=PATH, a VLMo or BEiT-3 checkpoint.")
+        usage.note("pretrained_file")
         return load_pretrained(Path(config["pretrained_file"]), content, config, size)
-    if config["transformer_size"] % config["n_heads"]:
-        raise InputError(
-            f"transformer_size {config['transformer_size']} must be a multiple of n_heads {config['n_heads']}."
-        )
     return (
         _from_towers(content, config, size)
         if start == "towers"
@@ -89,10 +83,6 @@ def _aligned(encoder: ContentEncoder) -> ContentEncoder:
 
 def _from_scratch(content: dict[str, Content], config: Options, size: int, vocabulary: list[str]) -> ContentEncoder:
     width, side, patch = config["transformer_size"], config["image_size"], config["patch_size"]
-    if side % patch:
-        raise InputError(f"image_size {side} must be a multiple of patch_size {patch}.")
-    if not config["transformer_layers"]:
-        raise InputError("start=scratch needs transformer_layers of at least 1.")
     embedders: dict[str, Embedder] = {}
     for name, modality in content.items():
         if isinstance(modality, Images | Videos):

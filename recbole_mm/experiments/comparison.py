@@ -83,7 +83,7 @@ def _jobs(
     """An option for all goes to the entries that use it, and is refused if none does."""
     shared = {*options, *plan.settings, *(name for path in files for name in read_yaml(Path(path)))}
     bare = {name: value for name, value in options.items() if name in ("data_path", "cache_dir")}
-    defaults = [Settings(entry.model, dataset, files, bare, makes_data=False, may_be_idle=shared) for entry in entries]
+    defaults = [Settings(entry.model, dataset, (), bare, makes_data=False) for entry in entries]
     for name in options:
         if not any(config.knows(name) for config in defaults):
             defaults[0].check_known(name)

@@ -32,6 +32,7 @@ class ATTR(MultiModalRecommender):
     """Short-term taste by self-attention and long-term taste by distance, with item relations preserved."""
 
     options: ATTROptions
+    reads_fields = True
     keys: Tensor
     before: Tensor
     latest: Tensor

@@ -28,6 +28,7 @@ class BM3(MultiModalRecommender):
     """Learns without negatives, by predicting dropped-out copies of its own vectors."""
 
     options: BM3Options
+    reads_negatives = False
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

@@ -33,6 +33,7 @@ class HERec(MultiModalRecommender):
     """Matrix factorisation extended by fused embeddings of meta-paths through item attributes."""
 
     options: HERecOptions
+    reads_fields = True
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

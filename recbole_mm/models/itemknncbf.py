@@ -36,6 +36,7 @@ class ItemKNNCBF(MultiModalRecommender):
     """Each of a user's items votes for the items with the most similar content. Nothing is trained."""
 
     options: ItemKNNCBFOptions
+    reads_negatives = False
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

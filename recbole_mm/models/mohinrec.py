@@ -42,6 +42,7 @@ class MoHINRec(MultiModalRecommender):
     """A factorisation machine over factors of motif-weighted paths through item attributes."""
 
     options: MoHINRecOptions
+    reads_fields = True
     user_factors: Tensor
     item_factors: Tensor
 

@@ -33,6 +33,7 @@ class SGFD(GRCN):
     """GRCN whose feature maps learn from deeper teachers that predict each item's category."""
 
     options: SGFDOptions
+    reads_fields = True
     labels: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:

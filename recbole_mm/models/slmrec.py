@@ -31,6 +31,7 @@ class SLMRec(MultiModalRecommender):
     """A LightGCN for each modality, trained by in-batch softmax and by aligning modalities with the IDs."""
 
     options: SLMRecOptions
+    reads_negatives = False
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

@@ -65,6 +65,8 @@ class TTHM(MultiModalRecommender):
     """Two towers over raw text, images, video, fields and profiles, with hard negative mining."""
 
     options: TTHMOptions
+    reads_fields = True
+    reads_negatives = False
     sold: Tensor
     has_sales: Tensor
 

@@ -53,6 +53,7 @@ class UGTPlus(MultiModalRecommender):
     """The one to pick: a GNN over IDs and content, blended with training-free scores by weights from validation."""
 
     options: UGTPlusOptions
+    reads_negatives = False
     content: Tensor
     weights: Tensor
     sold: Tensor

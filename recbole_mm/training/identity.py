@@ -91,7 +91,7 @@ def _weights_digest(option: str, config: Settings) -> str:
     path = Path(name).expanduser()
     if path.is_file():
         return file_digest(path).hex()
-    return hub.identity(hub.model_folder(name, option, weights=option in BUILT_IN))
+    return hub.files_digest(hub.model_folder(name, option))
 
 
 def _release() -> str:

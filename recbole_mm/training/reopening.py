@@ -10,7 +10,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.files import read_yaml
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.settings import Settings
-from recbole_mm.training import checkpoint
+from recbole_mm.training import checkpoint, migrations
 from recbole_mm.training.identity import Identity
 from recbole_mm.training.run_folder import RunFolder
 from recbole_mm.training.snapshot import write_snapshot
@@ -21,18 +21,12 @@ def stored_settings(folder: RunFolder, options: Mapping[str, Any], config_files:
     """The run's own settings, below these. Options that its release accepted and ignored stay without effect."""
     stored, options = read_yaml(folder.settings), dict(options)
     if folder.ids.exists() and not folder.identity.exists():
-        stored = _from_release_0_3(stored)
+        stored = migrations.settings_from_0_3(stored)
     given = {name for name, value in options.items() if value != stored.get(name)}
     model, dataset = options.pop("model", None), options.pop("dataset", None)
     return Settings(
         model, dataset, [stored, *config_files], options, makes_data=False, may_be_idle=stored.keys() - given
     )
-
-
-def _from_release_0_3(stored: dict[str, Any]) -> dict[str, Any]:
-    ranks = "labeled" not in str(stored["eval_args"].get("mode"))
-    changes = {"gpu_id": stored["gpu_id"] and "0"} | ({"threshold": None} if ranks else {})
-    return stored | changes
 
 
 def check_unchanged(folder: RunFolder, config: Settings, dataset: MultiModalDataset) -> None:
