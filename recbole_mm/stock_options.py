@@ -78,9 +78,8 @@ def _of_training(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, s
         yield "train_neg_sample_args.alpha", "it shapes the popularity distribution only"
     if not dynamic:
         yield "train_neg_sample_args.candidate_num", "it is for dynamic sampling only"
-    if is_multi_modal(model):
-        if not popular and not dynamic and not values["repeatable"]:
-            yield "worker", f"{name}'s batches are drawn all at once, which is faster than any worker"
+    if is_multi_modal(model) and not (popular or dynamic or values["repeatable"]):
+        yield "worker", f"{name}'s batches are drawn all at once, which is faster than any worker"
     if is_multi_modal(model) or not values["use_gpu"]:
         yield "enable_scaler", "it is for RecBole's own models on a GPU. Elsewhere enable_amp uses bfloat16"
 

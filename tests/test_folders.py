@@ -70,14 +70,14 @@ def test_compare_replaces_only_what_it_wrote(small_shop):
 
 def test_a_wider_search_keeps_the_earlier_winner_and_an_edited_best_file(small_shop):
     def tune(*rates):
-        return recbole_mm.tune("BPR", small_shop, params_file={"learning_rate": rates}, output_dir="search", **QUICK)
+        return recbole_mm.tune("VBPR", small_shop, params_file={"learning_rate": rates}, output_dir="search", **QUICK)
 
-    first, second = tune(1e-5), tune(1e-5, 0.1)
-    assert second.search.best.options == {"learning_rate": 0.1}
+    first, second = tune(1e-5), tune(1e-5, 0.03)
+    assert second.search.best.options == {"learning_rate": 0.03}
     assert json.loads(Path("search/earlier-1/result.json").read_text())["test"] == first.result.test
     Path("search/best.yaml").write_text("model: BPR")
     with pytest.raises(InputError, match=r"best\.yaml would be overwritten"):
-        tune(1e-5, 0.1)
+        tune(1e-5, 0.03)
 
 
 def test_a_gallery_replaces_only_a_gallery(train, capsys):

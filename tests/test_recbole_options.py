@@ -1,5 +1,6 @@
 """Each of RecBole's options takes effect or is refused."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -120,17 +121,7 @@ def outcome(shop, capsys, options):
         result = recbole_mm.train("VBPR", shop.name, **BASE | {"data_path": shop.parent} | options)
     except InputError as error:
         return str(error)
-    log = [
-        [word for word in line.split() if word not in ("s", "best")][:4] for line in capsys.readouterr().err.split("\n")
-    ]
-    chosen_by = read_yaml(result.folder / "settings.yaml")["valid_metric"].lower()
-    return (
-        result.counts,
-        result.history,
-        result.test,
-        log,
-        f"valid {chosen_by}" in (result.folder / "log.txt").read_text() and chosen_by,
-    )
+    return result.counts, result.history, result.test, re.sub(r"[\d.]+ s\b", "", capsys.readouterr().err)
 
 
 def test_every_option_of_recbole_has_a_probe():
@@ -269,12 +260,9 @@ def test_held_out_pairs_that_are_also_in_training_are_no_hits(shop):
     leaky = Path(shutil.copytree(shop, "leaky/shop"))
     with (leaky / "shop.test.inter").open("a") as stream:
         stream.writelines((shop / "shop.train.inter").read_text().splitlines(keepends=True)[1:])
-    clean, leaked = (
-        recbole_mm.train("EASE", folder, benchmark_filename=parts, **BASE)
-        for folder, parts in ((shop, ["train", "valid", "test"]), (leaky, ["train", "valid", "test"]))
-    )
-    assert leaked.test == clean.test
-    assert recbole_mm.train("EASE", shop, benchmark_filename="train,valid,test", **BASE).test == clean.test
+    clean = recbole_mm.train("EASE", shop, benchmark_filename=["train", "valid", "test"], **BASE).test
+    assert recbole_mm.train("EASE", leaky, benchmark_filename=["train", "valid", "test"], **BASE).test == clean
+    assert recbole_mm.train("EASE", shop, benchmark_filename="train,valid,test", **BASE).test == clean
 
 
 def test_training_on_a_cpu_never_starts_cuda(train, monkeypatch):

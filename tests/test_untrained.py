@@ -87,7 +87,7 @@ def test_sampled_evaluation_folds_such_users_in_too(train):
 def test_an_export_has_no_untrained_user_vector(train, shop):
     run = train("BPR", shop, **QUICK).folder
     recbole_mm.export(run, "vectors")
-    users, items = (pd.read_parquet(f"vectors/{side}s.parquet", index=None) for side in ("user", "item"))
+    users, items = (pd.read_parquet(f"vectors/{side}s.parquet") for side in ("user", "item"))
     scores = np.stack(items["vector"]) @ users.set_index("user_id")["vector"]["late1"]
     assert {int(item) % GROUPS for item in items["item_id"][np.argsort(-scores)[:5]]} == {1}
 

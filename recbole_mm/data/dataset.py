@@ -244,7 +244,8 @@ class MultiModalDataset(Dataset):
         super()._load_inter_feat(token, dataset_path)
 
     def _load_feat(self, filepath: str, source: Any) -> pd.DataFrame | None:
-        wanted, unwanted = self._get_load_and_unload_col(source)
+        with refusals("choose the columns to load"):
+            wanted, unwanted = self._get_load_and_unload_col(source)
         if wanted == set():
             return None
         file = AtomicFile.read(Path(filepath), self.config)
