@@ -81,7 +81,7 @@ def test_sampled_evaluation_folds_such_users_in_too(train):
     write_shop(Path(), group_vectors())
     tests = Path("shop/shop.test.inter").read_text().splitlines()
     Path("shop/shop.test.inter").write_text("\n".join(row for row in tests if not row.startswith(("old", "new"))))
-    assert train("BPR", "./shop", eval_args={"mode": "uni19"}, **QUICK).test["recall@5"] > 0.65
+    assert train("BPR", Path("shop").absolute(), eval_args={"mode": "uni19"}, **QUICK).test["recall@5"] > 0.65
 
 
 def test_an_export_has_no_untrained_user_vector(train, shop):

@@ -22,8 +22,7 @@ class FoldIn:
 
     def cold_users(self, histories: sparse.csr_matrix) -> Scorer:
         """The scorer, with each user who has no training row folded in from their row of `histories`."""
-        cold = self.train.getnnz(axis=1) == 0
-        cold[0] = False  # padding
+        cold = self.scorer.untrained_users(self.train)
         if not cold.any():
             return self.scorer
         rows = np.flatnonzero(cold)

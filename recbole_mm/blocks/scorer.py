@@ -28,7 +28,13 @@ class Scorer:
     histories: sparse.csr_matrix | None = None
     votes: "Votes | None" = None
     stock: bool = False  # of one of RecBole's models: it knows no content, and equal scores fall as they do there
+    profiled: np.ndarray | None = None  # whether each user's vector comes from a profile, and needs no training row
     popularity: Popularity | None = None
+
+    def untrained_users(self, train: sparse.csr_matrix) -> np.ndarray:
+        untrained = train.getnnz(axis=1) == 0
+        untrained[0] = False  # padding
+        return untrained if self.profiled is None else untrained & ~self.profiled
 
     def scores(self, rows: np.ndarray) -> Tensor:
         scores = products(self.users[torch.from_numpy(rows)], self.items)

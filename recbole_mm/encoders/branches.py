@@ -159,6 +159,7 @@ class FieldEmbedding(nn.Module):
         self.coding = learn_coding(fields, config) if coding is None else coding
         parts = [graphs.normalised(value_matrix(fields[name], values), "row") for name, values in self.coding.items()]
         joined = sparse.hstack([sparse.csr_matrix((n_rows, 1)), *parts], format="csr")
+        self.has_values = joined.getnnz(axis=1) > 0
         self.pool = SparseMatrix(joined / max(len(parts), 1) ** 0.5)
         self.values = nn.Parameter(START_SCALE * torch.randn(joined.shape[1], width))
 

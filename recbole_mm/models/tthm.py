@@ -69,6 +69,7 @@ class TTHM(MultiModalRecommender):
     reads_negatives = False
     sold: Tensor
     has_sales: Tensor
+    is_trained: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
@@ -78,6 +79,7 @@ class TTHM(MultiModalRecommender):
         sales = self.pairs.getnnz(axis=0).astype(float)
         self.register_buffer("sold", torch.from_numpy(np.flatnonzero(sales)), persistent=False)
         self.register_buffer("has_sales", torch.from_numpy(sales > 0).float()[:, None], persistent=False)
+        self.register_buffer("is_trained", torch.from_numpy(self.pairs.getnnz(axis=1) > 0)[:, None], persistent=False)
         self.user_ids, self.item_ids = (
             nn.Parameter(START_SCALE * torch.randn(rows, options.id_size)) for rows in (self.n_users, self.n_items)
         )
@@ -100,8 +102,8 @@ class TTHM(MultiModalRecommender):
         self.bias = nn.Parameter(torch.tensor(math.log(odds) - 1))
 
     def user_tower(self, users: Tensor) -> Tensor:
-        joined = torch.cat([self.user_ids.index_select(0, users), self.profiles().index_select(0, users)], dim=1)
-        return self.user_stack(joined)
+        ids = self.user_ids.index_select(0, users) * self.is_trained.index_select(0, users)
+        return self.user_stack(torch.cat([ids, self.profiles().index_select(0, users)], dim=1))
 
     def item_tower(self, items: Tensor) -> Tensor:
         # Hiding what sales have taught of some items trains the tower for items that have none.
@@ -117,6 +119,9 @@ class TTHM(MultiModalRecommender):
     def vectors(self) -> tuple[Tensor, Tensor]:
         users, items = self.everyone()
         return self.user_tower(users), self.item_tower(items)
+
+    def as_scorer(self) -> Scorer:
+        return Scorer(*self.final_vectors(), profiled=self.profiles.has_values)
 
     def loss(self, batch: Batch) -> Tensor:
         in_batch = self.options.negatives == "in_batch"

@@ -68,7 +68,7 @@ class StoredRun:
             if "users" in arrays:
                 votes = unpack_sparse(arrays, "votes") if "votes/data" in arrays else None
                 users, items = (torch.from_numpy(arrays[name]) for name in ("users", "items"))
-                return Scorer(users, items, self.train, votes, bool(arrays.get("stock")))
+                return Scorer(users, items, self.train, votes, bool(arrays.get("stock")), arrays.get("profiled"))
         from recbole_mm.training.stock import stock_scorer
 
         scorer = stock_scorer(self._checkpoint, self.train)

@@ -40,6 +40,8 @@ class ColdUsers:
 
     def counts(self) -> dict[str, int]:
         tested = self.is_cold & (self.part.pairs().getnnz(axis=1) > 0)
-        popularity = self.scorer.popularity if tested.any() else None
-        popular = int(popularity.users[tested].sum()) if popularity else 0
+        popular = 0
+        if tested.any():
+            tested &= self.scorer.untrained_users(self.part.train_pairs)
+            popular = int(self.scorer.popularity.users[tested].sum()) if self.scorer.popularity else 0
         return {"folded_in": int(tested.sum()) - popular, "popular": popular}

@@ -33,6 +33,7 @@ def write_snapshot(folder: RunFolder, config: Options, model: Any, parts: Sequen
         arrays["in_checkpoint"] = True  # such a matrix may be dense, and too large to keep twice
     elif scorer:
         arrays |= {"users": scorer.users.numpy(), "items": scorer.items.numpy(), "stock": scorer.stock}
+        arrays |= {} if scorer.profiled is None else {"profiled": scorer.profiled}
         arrays |= {} if scorer.votes is None else pack_sparse("votes", scorer.votes)
     _write_catalogue(folder, config, train, model.modality_vectors() if ours else {})
     write_arrays(folder.scores, arrays)
