@@ -22,7 +22,7 @@ bins_by_field: {popularity: 5}
 cluster_count: 20                    # without fields, the four baselines take this many clusters of each modality
 
 # Frozen encoders: a Hugging Face id, a folder, or the built-in `pixels` and `words`.
-image_encoder: microsoft/resnet-50
+image_encoder: facebook/dinov2-small
 text_encoder: sentence-transformers/all-MiniLM-L6-v2
 max_text_tokens: 128                 # longer text is cut
 encoder_precision: auto              # float32, bfloat16, or auto: bfloat16 where the hardware has it
