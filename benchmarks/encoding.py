@@ -13,7 +13,7 @@ from PIL import Image
 from benchmarks.measure import row
 from recbole_mm.data.content import Images, Texts
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders import frozen, hub
+from recbole_mm.features import frozen, hub
 from recbole_mm.settings import Settings
 
 MODELS = {"image": ["microsoft/resnet-50", "facebook/dinov2-small"], "text": ["sentence-transformers/all-MiniLM-L6-v2"]}

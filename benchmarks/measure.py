@@ -32,7 +32,7 @@ def write_shop(folder: Path, n_users: int, n_items: int, count: int, widths: Seq
     """A synthetic dataset with random features. Like the public splits, it validates and tests every user."""
     import pandas as pd
 
-    from dataset_converters.folder import Shop, write_folder
+    from dataset_converters.folder import RawDataset, write_folder
     from dataset_converters.vectors import Vectors
 
     users, items = purchases(n_users, n_items, count)
@@ -44,7 +44,7 @@ def write_shop(folder: Path, n_users: int, n_items: int, count: int, widths: Seq
         name: Vectors(ids, random.standard_normal((n_items, width), np.float32))
         for name, width in zip(("image", "text"), widths, strict=True)
     }
-    write_folder(Shop("synthetic: random", rows, pd.DataFrame(index=ids), vectors=vectors), folder)
+    write_folder(RawDataset("synthetic: random", rows, pd.DataFrame(index=ids), vectors=vectors), folder)
     return folder
 
 

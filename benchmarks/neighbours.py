@@ -7,9 +7,8 @@ import torch
 from torch.nn import functional
 
 from benchmarks.measure import row
-from recbole_mm.blocks import approximate
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders import frozen
+from recbole_mm.features import approximate, frozen
 from recbole_mm.settings import Settings
 
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from dataset_converters import columns, rows, streams
 from dataset_converters.amazon_meta import Product, read_cnn_features, read_products
-from dataset_converters.download import fetch
+from dataset_converters.downloads.photos import fetch_photos
+from dataset_converters.downloads.publishers import fetch
+from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
-from dataset_converters.folder import Shop, check_replaceable, write_folder
-from dataset_converters.interactions import in_seconds, interactions_of, k_core
-from dataset_converters.layout import Layout
-from dataset_converters.photos import fetch_photos
-from dataset_converters.tables import from_rows, plain_name, read_table, read_without_header
-from dataset_converters.web import Web
+from dataset_converters.folder import RawDataset, check_replaceable, write_folder
+from dataset_converters.tables import columns, rows, streams
+from dataset_converters.tables.interactions import in_seconds, interactions_of, k_core
+from dataset_converters.tables.layout import Layout
+from dataset_converters.tables.reading import from_rows, plain_name, read_table, read_without_header
 
 TERMS = "The publisher states no licence, intends the data for research, and asks to be cited."
 PUBLISHED_CORE = 5
@@ -93,21 +93,22 @@ def convert_amazon(
     files = [Path(file) if file else next(fetched) for file in given.values()]
 
     source = f"Amazon review data {edition}, {category or files[0].name}, {core}-core (McAuley Lab, UCSD)"
-    shop = Shop(source, k_core(_read_reviews(files[0], edition), core), terms=TERMS)
-    sold = set(shop.interactions["item_id"])
-    found = read_products(files[1], sold)
+    raw = RawDataset(source, k_core(_read_reviews(files[0], edition), core), terms=TERMS)
+    reviewed = set(raw.interactions["item_id"])
+    found = read_products(files[1], reviewed)
     if not found:
         raise InputError(
-            f"{files[1]} has none of the reviewed products, such as '{min(sold)}'. Check the category and --edition."
+            f"{files[1]} has none of the reviewed products, such as '{min(reviewed)}'. "
+            "Check the category and --edition."
         )
     products = pd.DataFrame(found.values(), index=list(found), columns=Product._fields)
-    shop.texts = products[["title", "keywords", "description"]]
-    shop.items = products[["brand", "categories"]].assign(price=columns.as_numbers(products["price"]))
+    raw.texts = products[["title", "keywords", "description"]]
+    raw.items = products[["brand", "categories"]].assign(price=columns.as_numbers(products["price"]))
     if cnn_features:
-        shop.vectors["image"] = read_cnn_features(files[2], sold)
+        raw.vectors["image"] = read_cnn_features(files[2], reviewed)
     else:
-        shop.images = fetch_photos(products["photo"].to_dict(), web)
-    return write_folder(shop, Path(out))
+        raw.images = fetch_photos(products["photo"].to_dict(), web)
+    return write_folder(raw, Path(out))
 
 
 def _read_reviews(path: Path, edition: int) -> pd.DataFrame:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dataset_converters import rows, streams
 from dataset_converters.errors import InputError
+from dataset_converters.tables import rows, streams
 from dataset_converters.vectors import Vectors
 
 MAX_LITERAL_COMMAS = 100_000  # Python's parser takes some 500 bytes for each value

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
-from dataset_converters.folder import Shop, write_folder
+from dataset_converters.folder import RawDataset, write_folder
 
 COLOURS = {
     "red": (215, 45, 45),
@@ -52,14 +52,14 @@ def generate_demo(out: Path | str, *, n_users: int = 600, n_items: int = 900, se
         pictures = {item_id: Path(studio, f"{item_id}.png") for item_id in item_ids}
         for path, kind, paint in zip(pictures.values(), shape, colour, strict=True):
             _draw(kind, paint, random).save(path)
-        shop = Shop(
+        raw = RawDataset(
             "synthetic: drawn and written by recbole-mm",
             pd.DataFrame(purchases, columns=["user_id", "item_id"]),
             items=pd.DataFrame(index=item_ids),
             texts=pd.DataFrame({"description": descriptions}, index=item_ids),
             images=pictures,
         )
-        return write_folder(shop, Path(out))
+        return write_folder(raw, Path(out))
 
 
 def _draw(shape: str, colour: str, random: np.random.Generator) -> Image.Image:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dataset_converters.columns import PARTS
 from dataset_converters.errors import InputError, first_line
 from dataset_converters.files import atomic_folder, read_yaml, write_yaml
 from dataset_converters.media import SUFFIXES
+from dataset_converters.tables.columns import PARTS
 from dataset_converters.vectors import Vectors
 
 FORMAT_VERSION = 1
@@ -24,7 +24,7 @@ UNLISTED = "items not in the items table"
 
 
 @dataclass
-class Shop:
+class RawDataset:
     """What a converter found. The tables of items and users are indexed by id."""
 
     source: str
@@ -50,27 +50,27 @@ class Shop:
         return self.items.index.append(pd.Index(self.interactions["item_id"].unique())).unique()
 
 
-def write_folder(shop: Shop, out: Path) -> dict[str, int]:
-    """Write `shop` as the dataset named like the folder `out`, and count what it holds."""
+def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
+    """Write `raw` as the dataset named like the folder `out`, and count what it holds."""
     out = out.resolve()
     check_replaceable(out)
-    interactions = _without_repeats(shop.interactions)
+    interactions = _without_repeats(raw.interactions)
     if "split" in interactions and (emptied := set(PARTS) - set(interactions["split"].unique())):
         raise InputError(f"Every pair in '{min(emptied)}' repeats one of an earlier part. Give another split.")
-    catalogue = shop.catalogue
-    texts = shop.texts.reindex(catalogue).fillna("")
+    catalogue = raw.catalogue
+    texts = raw.texts.reindex(catalogue).fillna("")
     counts = {
         "users": interactions["user_id"].nunique(),
         "items": len(catalogue),
         "interactions": len(interactions),
-        "repeated pairs merged": len(shop.interactions) - len(interactions),
-        UNLISTED: len(catalogue) - len(shop.items) if len(shop.items) else 0,
+        "repeated pairs merged": len(raw.interactions) - len(interactions),
+        UNLISTED: len(catalogue) - len(raw.items) if len(raw.items) else 0,
         "items with text": int((texts != "").any(axis=1).sum()),
-        "items with an image": len(shop.images),
-        **({"items with a video": len(shop.videos)} if shop.videos else {}),
+        "items with an image": len(raw.images),
+        **({"items with a video": len(raw.videos)} if raw.videos else {}),
         **{
             f"items with {name} vectors": int(catalogue.isin(vectors.item_ids).sum())
-            for name, vectors in shop.vectors.items()
+            for name, vectors in raw.vectors.items()
         },
     }
     with atomic_folder(out) as draft:
@@ -80,23 +80,23 @@ def write_folder(shop: Shop, out: Path) -> dict[str, int]:
                 _write_atomic(rows, draft / f"{out.name}.{part}.inter")
         else:
             _write_atomic(interactions, draft / f"{out.name}.inter")
-        _write_atomic(shop.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item")
-        if len(shop.users):
-            users = shop.users.reindex(interactions["user_id"].unique())
+        _write_atomic(raw.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item")
+        if len(raw.users):
+            users = raw.users.reindex(interactions["user_id"].unique())
             _write_atomic(users.rename_axis("user_id").reset_index(), draft / f"{out.name}.user")
-        _write_content(texts, shop.media, draft)
-        for name, vectors in shop.vectors.items():
+        _write_content(texts, raw.media, draft)
+        for name, vectors in raw.vectors.items():
             (draft / "vectors").mkdir(exist_ok=True)
             vectors.save(draft / "vectors" / f"{name}.npy")
         manifest = {
             "format_version": FORMAT_VERSION,
-            "source": shop.source,
-            **({"terms": shop.terms} if shop.terms else {}),
+            "source": raw.source,
+            **({"terms": raw.terms} if raw.terms else {}),
             "counts": counts,
             "fixed_split": "split" in interactions,
             "interaction_fields": [column for column in interactions if column != "split"],
             "text_fields": list(texts),
-            "vectors": list(shop.vectors),
+            "vectors": list(raw.vectors),
         }
         write_yaml(draft / MANIFEST, manifest)
     return counts

@@ -3,15 +3,16 @@
 import tempfile
 from pathlib import Path
 
-from dataset_converters import listings, media, streams
-from dataset_converters.download import fetch
+from dataset_converters import media
+from dataset_converters.downloads.publishers import fetch
+from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
-from dataset_converters.folder import Shop, check_replaceable, write_folder
-from dataset_converters.interactions import in_seconds, k_core
-from dataset_converters.layout import Layout
+from dataset_converters.folder import RawDataset, check_replaceable, write_folder
 from dataset_converters.table import read_interactions
-from dataset_converters.tables import read_unquoted
-from dataset_converters.web import Web
+from dataset_converters.tables import listings, streams
+from dataset_converters.tables.interactions import in_seconds, k_core
+from dataset_converters.tables.layout import Layout
+from dataset_converters.tables.reading import read_unquoted
 
 BASE = "https://recsys.westlake.edu.cn"
 TERMS = "Cite arXiv 2309.15379. Modified copies may not be offered for download."
@@ -38,18 +39,18 @@ def convert_microlens(
     else:
         pairs, titles, *covers = fetch("microlens", BASE, [f"{name}-Dataset/{file}" for file in names], web)
     interactions = in_seconds(k_core(read_interactions(pairs, Layout()), core))
-    shop = Shop(f"{name} (Westlake University)", interactions, terms=TERMS)
+    raw = RawDataset(f"{name} (Westlake University)", interactions, terms=TERMS)
     if size == "50k":
         table, key = listings.read_listing(titles, "item", Layout())
     else:
         table, key = read_unquoted(titles, ["item", "title"], ","), "item"
     listings.check_ids(table, key, "item", interactions["item_id"])
     listed = table.cells[table.cells[key].isin(interactions["item_id"])].drop_duplicates(key).set_index(key)
-    shop.texts, shop.items = listed[[table.column("title")]].set_axis(["title"], axis=1), listed[[]]
+    raw.texts, raw.items = listed[[table.column("title")]].set_axis(["title"], axis=1), listed[[]]
     with tempfile.TemporaryDirectory() as scratch:
         photos = None
         for archive in covers:
             unpacked = archive.with_suffix("")
             photos = unpacked if unpacked.is_dir() else streams.unpack(archive, Path(scratch))
-        listings.add_folders(shop, media.folders(photos, video_dir))
-        return write_folder(shop, Path(out))
+        listings.add_folders(raw, media.folders(photos, video_dir))
+        return write_folder(raw, Path(out))

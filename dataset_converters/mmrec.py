@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from dataset_converters import media, rows
+from dataset_converters import media
+from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
-from dataset_converters.folder import Shop, write_folder
-from dataset_converters.layout import Layout
+from dataset_converters.folder import RawDataset, write_folder
 from dataset_converters.table import add_content, read_interactions
-from dataset_converters.web import Web
+from dataset_converters.tables import rows
+from dataset_converters.tables.layout import Layout
 
 TERMS = "Those of the dataset's publisher; these copies state none."
 _JSON_PARTS = {"train": "train.json", "valid": "val.json", "test": "test.json"}
@@ -26,30 +27,30 @@ def convert_mmrec(
     image_dir: Path | str | None = None,
 ) -> dict[str, int]:
     """Write the dataset folder `out`, and return its counts. Files are sought in `source` too."""
-    shop, folder = _read_split(Path(source))
+    raw, folder = _read_split(Path(source))
 
     def locate(path: Path | str) -> Path:
         return Path(path) if Path(path).exists() else folder / path
 
     vector_files = {name: locate(path) for name, path in (features or {}).items()}
     named = {path.resolve() for path in vector_files.values()}
-    raw = {"text": text, "image": image_dir}
+    given_raw = {"text": text, "image": image_dir}
     for path in sorted(folder.glob("*_feat.npy")):
         modality = path.stem.removesuffix("_feat")
-        if path.resolve() not in named and not raw.get(modality):
+        if path.resolve() not in named and not given_raw.get(modality):
             vector_files.setdefault(modality, path)
     folders = media.folders(locate(image_dir) if image_dir else None)
-    add_content(shop, locate(items) if items else None, text, folders, vector_files, Layout(), Web())
-    return write_folder(shop, Path(out))
+    add_content(raw, locate(items) if items else None, text, folders, vector_files, Layout(), Web())
+    return write_folder(raw, Path(out))
 
 
-def _read_split(source: Path) -> tuple[Shop, Path]:
+def _read_split(source: Path) -> tuple[RawDataset, Path]:
     """The interactions, and the folder of the features."""
     found = [source] if source.is_file() else sorted(source.glob("*.inter"))
     if len(found) == 1:
-        return Shop(found[0].name, read_interactions(found[0], Layout(split_column="x_label")), terms=TERMS), found[
-            0
-        ].parent
+        return RawDataset(
+            found[0].name, read_interactions(found[0], Layout(split_column="x_label")), terms=TERMS
+        ), found[0].parent
     found = found or sorted(source.glob("train.json")) or sorted(source.glob("*-core/train.json"))
     if len(found) != 1 or found[0].suffix != ".json":
         raise InputError(
@@ -57,8 +58,10 @@ def _read_split(source: Path) -> tuple[Shop, Path]:
         )
     splits = found[0].parent.resolve()
     triples = [(*pair, part) for part, name in _JSON_PARTS.items() for pair in _json_pairs(splits / name)]
-    shop = Shop("LATTICE's JSON splits", pd.DataFrame(triples, columns=["user_id", "item_id", "split"]), terms=TERMS)
-    return shop, splits.parent if splits.name.endswith("-core") else splits
+    raw = RawDataset(
+        "LATTICE's JSON splits", pd.DataFrame(triples, columns=["user_id", "item_id", "split"]), terms=TERMS
+    )
+    return raw, splits.parent if splits.name.endswith("-core") else splits
 
 
 def _json_pairs(path: Path) -> list[tuple[str, str]]:

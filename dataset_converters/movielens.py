@@ -6,14 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from dataset_converters import columns, listings, media, streams
-from dataset_converters.download import fetch
+from dataset_converters import media
+from dataset_converters.downloads.publishers import fetch
+from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
-from dataset_converters.folder import Shop, check_replaceable, write_folder
-from dataset_converters.interactions import interactions_of, k_core
-from dataset_converters.layout import Layout
-from dataset_converters.tables import Table, read_table, read_unquoted
-from dataset_converters.web import Web
+from dataset_converters.folder import RawDataset, check_replaceable, write_folder
+from dataset_converters.tables import columns, listings, streams
+from dataset_converters.tables.interactions import interactions_of, k_core
+from dataset_converters.tables.layout import Layout
+from dataset_converters.tables.reading import Table, read_table, read_unquoted
 
 BASE = "https://files.grouplens.org/datasets/movielens"
 TERMS = (
@@ -48,26 +49,28 @@ def convert_movielens(
         [source] = fetch("movielens", BASE, [f"{source}.zip"], web, md5=MD5)
     with tempfile.TemporaryDirectory() as scratch:
         ratings, movies, users = _read(source if source.is_dir() else streams.unpack(source, Path(scratch)), source)
-    shop = Shop(f"MovieLens {source.stem} (GroupLens)", k_core(interactions_of(ratings, Layout()), core), terms=TERMS)
-    movies = movies[movies.index.isin(shop.interactions["item_id"]) & ~movies.index.duplicated()]
+    raw = RawDataset(
+        f"MovieLens {source.stem} (GroupLens)", k_core(interactions_of(ratings, Layout()), core), terms=TERMS
+    )
+    movies = movies[movies.index.isin(raw.interactions["item_id"]) & ~movies.index.duplicated()]
     if movies.empty:
         raise InputError(f"The list of movies in {source} has none of the rated ones. Get the files again.")
     genres = movies["genres"].replace(["(no genres listed)", "unknown"], "")
-    shop.texts = pd.DataFrame(
+    raw.texts = pd.DataFrame(
         {"title": movies["title"].map(html.unescape), "keywords": genres.str.replace("|", ", ", regex=False)}
     )
     year = movies["title"].str.extract(r"\((\d{4})\)$")[0].astype(float)
-    shop.items = pd.DataFrame({"genres": genres.map(lambda cell: tuple(filter(None, cell.split("|")))), "year": year})
+    raw.items = pd.DataFrame({"genres": genres.map(lambda cell: tuple(filter(None, cell.split("|")))), "year": year})
     if users:
         profiles = users.cells.assign(age=columns.numbers(users, "age")).drop_duplicates("user_id")
-        shop.users = profiles.set_index("user_id")[["age", "gender", "occupation"]]
+        raw.users = profiles.set_index("user_id")[["age", "gender", "occupation"]]
     if plots:
         table, key = listings.read_listing(Path(plots), "item", Layout())
-        listings.check_ids(table, key, "item", shop.interactions["item_id"])
+        listings.check_ids(table, key, "item", raw.interactions["item_id"])
         plot = table.find(["plot", "overview", "description", "summary", "synopsis"]) or table.column("plot")
-        shop.texts["plot"] = table.cells.set_index(key)[plot]
-    listings.add_folders(shop, media.folders(posters))
-    return write_folder(shop, Path(out))
+        raw.texts["plot"] = table.cells.set_index(key)[plot]
+    listings.add_folders(raw, media.folders(posters))
+    return write_folder(raw, Path(out))
 
 
 def needs_download(source: Path) -> bool:

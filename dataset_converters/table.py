@@ -5,14 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from dataset_converters import columns, listings, media
+from dataset_converters import media
+from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
-from dataset_converters.folder import Shop, check_modality_name, check_replaceable, write_folder
-from dataset_converters.interactions import interactions_of, k_core, split_by_time
-from dataset_converters.layout import Layout
-from dataset_converters.tables import Table, read_table
+from dataset_converters.folder import RawDataset, check_modality_name, check_replaceable, write_folder
+from dataset_converters.tables import columns, listings
+from dataset_converters.tables.interactions import interactions_of, k_core, split_by_time
+from dataset_converters.tables.layout import Layout
+from dataset_converters.tables.reading import Table, read_table
 from dataset_converters.vectors import read_vectors
-from dataset_converters.web import Web
 
 
 def convert_table(
@@ -32,15 +33,15 @@ def convert_table(
     """Write the dataset folder `out`, and return its counts. `core` is the k of a k-core filter."""
     check_replaceable(Path(out))
     layout = layout or Layout()
-    shop = Shop(Path(interactions).name, k_core(read_interactions(Path(interactions), layout), core))
+    raw = RawDataset(Path(interactions).name, k_core(read_interactions(Path(interactions), layout), core))
     if layout.split == "time":
-        shop.interactions = split_by_time(shop.interactions)
-    profiles = _listing(shop, Path(users), "user", layout) if users else None
+        raw.interactions = split_by_time(raw.interactions)
+    profiles = _listing(raw, Path(users), "user", layout) if users else None
     folders = media.folders(image_dir, video_dir)
-    add_content(shop, items, text, folders, features or {}, layout, web or Web(), sold_only=core > 1)
+    add_content(raw, items, text, folders, features or {}, layout, web or Web(), active_only=core > 1)
     if profiles:
-        listings.add_users(shop, *profiles, layout)
-    return write_folder(shop, Path(out))
+        listings.add_users(raw, *profiles, layout)
+    return write_folder(raw, Path(out))
 
 
 def read_interactions(path: Path, layout: Layout) -> pd.DataFrame:
@@ -49,7 +50,7 @@ def read_interactions(path: Path, layout: Layout) -> pd.DataFrame:
 
 
 def add_content(
-    shop: Shop,
+    raw: RawDataset,
     items: Path | str | None,
     text: Sequence[str] | None,
     folders: Mapping[str, Path],
@@ -57,23 +58,23 @@ def add_content(
     layout: Layout,
     web: Web,
     *,
-    sold_only: bool = False,
+    active_only: bool = False,
 ) -> None:
     if items:
-        table, key = _listing(shop, Path(items), "item", layout)
-        if sold_only:
-            table = Table(table.path, table.cells[table.cells[key].isin(shop.interactions["item_id"])])
-        listings.add_items(shop, table, key, text, folders, layout, web)
+        table, key = _listing(raw, Path(items), "item", layout)
+        if active_only:
+            table = Table(table.path, table.cells[table.cells[key].isin(raw.interactions["item_id"])])
+        listings.add_items(raw, table, key, text, folders, layout, web)
     elif text:
         raise InputError("--text names columns of the items table. Give that table with --items.")
-    listings.add_folders(shop, folders)
+    listings.add_folders(raw, folders)
     for name, path in features.items():
-        vectors = shop.vectors[check_modality_name(name)] = read_vectors(Path(path), list(shop.catalogue))
-        if not shop.catalogue.isin(vectors.item_ids).any():
-            raise InputError(f"{path} has no vector for any item, such as '{shop.catalogue[0]}'. Check its ids.")
+        vectors = raw.vectors[check_modality_name(name)] = read_vectors(Path(path), list(raw.catalogue))
+        if not raw.catalogue.isin(vectors.item_ids).any():
+            raise InputError(f"{path} has no vector for any item, such as '{raw.catalogue[0]}'. Check its ids.")
 
 
-def _listing(shop: Shop, path: Path, role: str, layout: Layout) -> tuple[Table, str]:
+def _listing(raw: RawDataset, path: Path, role: str, layout: Layout) -> tuple[Table, str]:
     table, key = listings.read_listing(path, role, layout)
-    listings.check_ids(table, key, role, shop.interactions[f"{role}_id"])
+    listings.check_ids(table, key, role, raw.interactions[f"{role}_id"])
     return table, key

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from dataset_converters import media
+from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
-from dataset_converters.folder import Shop, write_folder
-from dataset_converters.layout import Layout
+from dataset_converters.folder import RawDataset, write_folder
 from dataset_converters.table import add_content, read_interactions
-from dataset_converters.web import Web
+from dataset_converters.tables.layout import Layout
 
 SOURCE = "Tourism data of Cui, Liang and Zhang, doi 10.1371/journal.pone.0299370"
 TERMS = "The authors state no licence."
@@ -18,8 +18,8 @@ def convert_tourism(source: Path | str, out: Path | str) -> dict[str, int]:
     folder = next((path for path in (Path(source), Path(source, "data")) if (path / "rating4.csv").is_file()), None)
     if folder is None:
         raise InputError(f"{source} has no rating4.csv. Unpack the archives in the authors' data folder, and name it.")
-    shop = Shop(SOURCE, read_interactions(folder / "rating4.csv", Layout()), terms=TERMS)
+    raw = RawDataset(SOURCE, read_interactions(folder / "rating4.csv", Layout()), terms=TERMS)
     photos = media.folders(folder / "image" if (folder / "image").is_dir() else None)
     # Despite its name, `genre` is free text.
-    add_content(shop, folder / "place4.csv", ["title", "genre"], photos, {}, Layout(), Web())
-    return write_folder(shop, Path(out))
+    add_content(raw, folder / "place4.csv", ["title", "genre"], photos, {}, Layout(), Web())
+    return write_folder(raw, Path(out))

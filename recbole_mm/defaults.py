@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from dataset_converters.columns import PARTS
 from dataset_converters.demo import generate_demo
 from dataset_converters.files import cache_folder, read_yaml
 from dataset_converters.folder import describe, read_manifest
+from dataset_converters.tables.columns import PARTS
 from recbole_mm.registry import PROPERTIES
 
 DEMO = "demo"
@@ -32,8 +32,8 @@ def dataset_folder(name: str, data_path: str, cache_dir: str | None, stock_examp
 
 def download_if_named(folder: Path, settings: dict[str, Any]) -> None:
     """Make the missing `folder`, if it has the name of a public dataset."""
+    from dataset_converters.downloads.web import Web
     from dataset_converters.named import NAMED
-    from dataset_converters.web import Web
 
     if folder.name in NAMED:
         NAMED[folder.name](folder, web=Web(**{name: settings[name] for name in Web.__dataclass_fields__}))

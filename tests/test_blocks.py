@@ -10,9 +10,9 @@ from torch.testing import assert_close
 
 from recbole_mm.blocks import graphs, item_table, losses
 from recbole_mm.blocks.item_table import ItemTable
-from recbole_mm.blocks.multiway import Architecture, MultiwayTransformer, Tokens
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.blocks.top_k import top_k
+from recbole_mm.models.ugt.multiway import Architecture, MultiwayTransformer, Tokens
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 import recbole_mm
 from dataset_converters.files import read_yaml
-from dataset_converters.folder import Shop, read_content, write_folder
+from dataset_converters.folder import RawDataset, read_content, write_folder
 from dataset_converters.vectors import Vectors
 from recbole_mm.registry import PROPERTIES, model_names
 from recbole_mm.settings import Settings
@@ -46,7 +46,7 @@ def write_planted(folder, feature_seed):
         for name, width in {"image": 24, "text": 16, "audio": 12}.items()
     }
     write_folder(
-        Shop("synthetic: planted", pd.DataFrame(rows, columns=["user_id", "item_id"]), vectors=vectors), folder
+        RawDataset("synthetic: planted", pd.DataFrame(rows, columns=["user_id", "item_id"]), vectors=vectors), folder
     )
     return folder
 
@@ -70,7 +70,7 @@ def ragged(tmp_path_factory, small_shop):
     rows["split"] = np.resize(["train", "train", "train", "valid", "train", "test"], len(rows))
     rows.loc[len(rows)] = ["visitor", "unsold", "test"]
     folder = tmp_path_factory.mktemp("data") / "demo"
-    write_folder(Shop("synthetic: ragged", rows, pd.DataFrame(index=ids), texts=texts, images=images), folder)
+    write_folder(RawDataset("synthetic: ragged", rows, pd.DataFrame(index=ids), texts=texts, images=images), folder)
     return folder
 
 

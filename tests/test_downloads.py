@@ -10,10 +10,11 @@ import pytest
 import requests
 from PIL import Image
 
-from dataset_converters import download, photos, transfer, web
+from dataset_converters.downloads import photos, transfer, web
+from dataset_converters.downloads import publishers
+from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.table import convert_table
-from dataset_converters.web import Web
 
 BODY = bytes(range(256)) * 40
 
@@ -27,7 +28,7 @@ def picture(side=16, kind="JPEG"):
 @pytest.fixture
 def get(server, tmp_path):
     server.files["/a.bin"] = BODY
-    return lambda **more: download.fetch("x", server.url, ["a.bin"], Web(cache_dir=str(tmp_path)), **more)[0]
+    return lambda **more: publishers.fetch("x", server.url, ["a.bin"], Web(cache_dir=str(tmp_path)), **more)[0]
 
 
 def test_a_download_is_announced_and_made_once(server, get, capsys):
@@ -84,7 +85,7 @@ FILES = {"a.csv": CSV, "a.csv.gz": gzip.compress(CSV), "a.zip": zipped(CSV), "a.
 
 
 def fetched(server, name):
-    return download.fetch("x", server.url, [name], Web(cache_dir="cache"))[0].read_bytes()
+    return publishers.fetch("x", server.url, [name], Web(cache_dir="cache"))[0].read_bytes()
 
 
 @pytest.mark.parametrize("cut", [None, 1000])

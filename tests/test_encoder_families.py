@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 from recbole_mm import InputError
 from recbole_mm.data.content import Images, Texts
-from recbole_mm.encoders import frozen
+from recbole_mm.features import frozen
 
 TEXTS = ["wool hat", "silk shirt in linen . denim boot to cotton skirt", "boot"]
 SIZE = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}

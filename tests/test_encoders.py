@@ -15,8 +15,8 @@ from torch.testing import assert_close
 
 from recbole_mm import InputError
 from recbole_mm.data.content import Images, Texts
-from recbole_mm.encoders import frozen, pipeline
-from recbole_mm.encoders.cache import Cache
+from recbole_mm.features import frozen, pipeline
+from recbole_mm.features.cache import Cache
 from recbole_mm.settings import Settings
 
 TEXTS = Texts(["", "wool hat", "silk shirt in linen . denim boot to cotton skirt", "boot", "wool hat"])

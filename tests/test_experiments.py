@@ -15,11 +15,11 @@ from dataset_converters.files import read_yaml
 from recbole_mm import Entry, InputError
 from recbole_mm.cli import main
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders import frozen, item_graphs
 from recbole_mm.experiments import search
 from recbole_mm.experiments.plan import Plan
 from recbole_mm.experiments.spaces import read_space
 from recbole_mm.experiments.statistics import _t_tests
+from recbole_mm.features import frozen, item_graphs
 from recbole_mm.registry import PROPERTIES
 from recbole_mm.settings import Settings
 from recbole_mm.training import run

@@ -10,9 +10,9 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from recbole_mm.blocks import graphs, layers, losses, neighbours
-from recbole_mm.blocks.contexts import ContextGraph
 from recbole_mm.blocks.edges import Edges
-from recbole_mm.encoders import item_graphs
+from recbole_mm.features import item_graphs
+from recbole_mm.models.pmgt.contexts import ContextGraph
 
 
 @pytest.fixture(autouse=True)

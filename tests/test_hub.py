@@ -10,7 +10,7 @@ import huggingface_hub
 import pytest
 
 from recbole_mm import InputError
-from recbole_mm.encoders import hub
+from recbole_mm.features import hub
 
 COMMIT = "0123456789" * 4
 PLAIN = {"config.json": "{}", "model.safetensors": "weights", "vocab.txt": "a"}

@@ -9,7 +9,7 @@ from scipy import sparse
 from torch.testing import assert_close
 
 from recbole_mm.blocks import walks
-from recbole_mm.blocks.motifs import motif_counts
+from recbole_mm.models.mohinrec.motifs import motif_counts
 
 TRIANGLES = {
     1: "ab bc ca",

@@ -69,7 +69,7 @@ def test_it_steps_under_autocast_and_ranks_after_it(build, name):
 def test_the_lstm_runs_under_autocast_on_a_processor_without_bfloat16(python):
     code = """
 import torch
-from recbole_mm.blocks.bilstm import BiLSTM
+from recbole_mm.models.tthm.bilstm import BiLSTM
 with torch.autocast("cpu", torch.bfloat16):
     print(BiLSTM(4, 2)(torch.ones(2, 3, 4), torch.tensor([3, 1])).dtype)
 """

@@ -27,7 +27,7 @@ def test_faiss_and_torch_never_share_a_process_and_the_users_script_runs_once(py
     )
     script = """
 import torch
-from recbole_mm.blocks import approximate
+from recbole_mm.features import approximate
 print("script", flush=True)
 assert approximate.by_cosine(torch.randn(700, 8), 3).columns[1:, 0].tolist() == list(range(1, 700))
 """

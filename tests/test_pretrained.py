@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from recbole_mm import InputError
-from recbole_mm.encoders.embedders import PatchEmbedder
+from recbole_mm.models.ugt.embedders import PatchEmbedder
 
 WIDTH, HEADS, LAYERS, SIDE, PATCH = 16, 2, 2, 3, 8
 

@@ -17,12 +17,12 @@ import recbole_mm
 from dataset_converters import movielens
 from dataset_converters.amazon import convert_amazon
 from dataset_converters.amazon_meta import CNN_RECORD
+from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import read_content, read_manifest
 from dataset_converters.microlens import convert_microlens
 from dataset_converters.mmrec import convert_mmrec
 from dataset_converters.movielens import convert_movielens
-from dataset_converters.web import Web
 from recbole_mm.cli import main
 
 PAIRS = [(user, (user + step) % 30) for user in range(30) for step in range(6)]

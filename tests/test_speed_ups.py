@@ -15,9 +15,10 @@ from scipy import sparse
 from torch.nn import functional
 from torch.testing import assert_close
 
-from recbole_mm.blocks import approximate, graphs, held, layers, losses, neighbours, repeats
+from recbole_mm.blocks import graphs, held, layers, losses, neighbours, repeats
 from recbole_mm.blocks.sparse import Rows, SparseMatrix
 from recbole_mm.blocks.top_k import products, top_k
+from recbole_mm.features import approximate
 from recbole_mm.registry import model_names
 
 

@@ -16,12 +16,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from dataset_converters import streams
 from dataset_converters.errors import InputError
 from dataset_converters.folder import read_manifest
-from dataset_converters.interactions import k_core
 from dataset_converters.table import Layout, convert_table
-from dataset_converters.tables import read_table
+from dataset_converters.tables import streams
+from dataset_converters.tables.interactions import k_core
+from dataset_converters.tables.reading import read_table
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.settings import Settings
 

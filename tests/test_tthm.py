@@ -10,12 +10,12 @@ from scipy import sparse
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.testing import assert_close
 
-from dataset_converters.folder import Shop, write_folder
-from recbole_mm.blocks import mining
-from recbole_mm.blocks.bilstm import BiLSTM
-from recbole_mm.blocks.external_attention import HEAD_WIDTH, ExternalAttention
+from dataset_converters.folder import RawDataset, write_folder
 from recbole_mm.data.content import Videos
-from recbole_mm.encoders.words import split_words
+from recbole_mm.features.words import split_words
+from recbole_mm.models.tthm import mining
+from recbole_mm.models.tthm.bilstm import BiLSTM
+from recbole_mm.models.tthm.external_attention import HEAD_WIDTH, ExternalAttention
 
 N_ITEMS, N_SOLD, N_GROUPS = 120, 80, 4
 COLOURS = np.array([(220, 30, 30), (30, 200, 30), (30, 30, 220), (230, 220, 40)])
@@ -77,14 +77,14 @@ def test_chinese_and_english_are_split_into_words():
 
 
 def test_mining_takes_the_highest_after_the_top_and_never_a_training_item(build):
-    scores, barred = torch.tensor([[9.0, 8, 7, 6, 5]] * 2), torch.tensor([[0, 1, 0, 0, 0], [1, 1, 0, 1, 0]]).bool()
-    columns, counted = mining.hardest(scores, barred, count=2, skip=1)
+    scores, masked = torch.tensor([[9.0, 8, 7, 6, 5]] * 2), torch.tensor([[0, 1, 0, 0, 0], [1, 1, 0, 1, 0]]).bool()
+    columns, counted = mining.hardest(scores, masked, count=2, skip=1)
     assert [row[kept].tolist() for row, kept in zip(columns, counted, strict=True)] == [[2, 3], [4]]
 
     model, batches = build("TTHM", modalities="none", hard_negatives=88, skip_hardest=0)
     users, pool = torch.arange(model.n_users).flip(0).repeat(2), model.sold[torch.randperm(len(model.sold))]
     bought = torch.from_numpy(batches.pairs.toarray())[users][:, pool]
-    weights = model.negatives(bought + torch.rand_like(bought), mining.owned(model.pairs, users, pool))
+    weights = model.negatives(bought + torch.rand_like(bought), mining.interacted(model.pairs, users, pool))
     assert (weights[bought == 0] > 1).all()
     assert not weights[bought > 0].any()
 
@@ -119,7 +119,7 @@ def hidden_groups(tmp_path_factory):
         rows += [(f"u{user}", ids[item], "train") for item in random.choice(liked[liked < N_SOLD], 8, replace=False)]
         unsold = random.choice(liked[liked >= N_SOLD], 4, replace=False)
         rows += [(f"u{user}", ids[item], part) for item, part in zip(unsold, ["valid", "test"] * 2, strict=True)]
-    shop = Shop("synthetic: hidden groups", pd.DataFrame(rows, columns=["user_id", "item_id", "split"]))
+    shop = RawDataset("synthetic: hidden groups", pd.DataFrame(rows, columns=["user_id", "item_id", "split"]))
     shop.texts = pd.DataFrame({"text": [f"{random.choice(list('这那'))}个{PLACES[kind]}很好" for kind in group]}, ids)
     shop.items = pd.DataFrame(
         {
@@ -169,7 +169,7 @@ def test_profiles_alone_place_users_who_have_no_training_item(train, tmp_path):
     ]
     users = pd.DataFrame({"city": {f"u{user}": f"city {user % N_GROUPS}" for user in range(120)}})
     write_folder(
-        Shop("synthetic: profiles", pd.DataFrame(rows, columns=["user_id", "item_id", "split"]), users=users),
+        RawDataset("synthetic: profiles", pd.DataFrame(rows, columns=["user_id", "item_id", "split"]), users=users),
         tmp_path / "profiles",
     )
     with_profiles, without = (
@@ -206,4 +206,4 @@ def test_f1_is_the_mean_of_each_users_and_ncf_names_neumf(train):
 def test_owned_equals_the_dense_matrix():
     pairs = sparse.random(9, 7, 0.4, "csr", random_state=0)
     users, items = torch.tensor([3, 3, 0, 8]), torch.tensor([6, 1, 1, 4])
-    assert (mining.owned(pairs, users, items).numpy() == (pairs.toarray()[users][:, items] > 0)).all()
+    assert (mining.interacted(pairs, users, items).numpy() == (pairs.toarray()[users][:, items] > 0)).all()

@@ -7,7 +7,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from recbole_mm import InputError
-from recbole_mm.encoders import frozen
+from recbole_mm.features import frozen
 from recbole_mm.settings import Settings
 
 

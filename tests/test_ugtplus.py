@@ -6,8 +6,7 @@ import torch
 from scipy import sparse
 from torch.testing import assert_close
 
-from recbole_mm.blocks import blend, spectra
-from recbole_mm.models.ugtplus import UGTPlus
+from recbole_mm.models.ugtplus import UGTPlus, blend, spectra
 
 
 def test_its_nodes_equal_its_equations_with_dense_matrices(build):

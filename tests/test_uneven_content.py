@@ -10,11 +10,11 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import recbole_mm
-from dataset_converters.folder import Shop, write_folder
+from dataset_converters.folder import RawDataset, write_folder
 from dataset_converters.vectors import Vectors, read_vectors
 from recbole_mm import InputError
-from recbole_mm.blocks import approximate, neighbours
-from recbole_mm.encoders import item_graphs
+from recbole_mm.blocks import neighbours
+from recbole_mm.features import approximate, item_graphs
 from recbole_mm.models import damrs
 
 N_ITEMS, N_GROUPS = 120, 8
@@ -36,7 +36,7 @@ def write_dataset(folder, **vectors):
         for item in random.choice(np.flatnonzero(user % N_GROUPS == GROUP), 7, replace=False)
     ]
     content = {name: Vectors(IDS, values) for name, values in vectors.items()}
-    write_folder(Shop("synthetic", pd.DataFrame(rows, columns=["user_id", "item_id"]), vectors=content), folder)
+    write_folder(RawDataset("synthetic", pd.DataFrame(rows, columns=["user_id", "item_id"]), vectors=content), folder)
     return folder
 
 

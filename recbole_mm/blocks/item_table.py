@@ -1,14 +1,28 @@
 """Makes it affordable to train an encoder whose output for every item is read at every step."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from dataset_converters.errors import InputError
 from recbole_mm.blocks import processes
 
 MIN_SLICE = 32
+_ACTIVATIONS_A_CHUNK = 3_000_000  # token numbers times layers; autograd keeps some twenty times as many
+
+
+def chunk_size(activations: int, device: torch.device) -> int:
+    """How many items to encode at once."""
+    return max(_ACTIVATIONS_A_CHUNK * (64 if device.type == "cuda" else 1) // activations, 1)
+
+
+def check_unchanged(module: nn.Module, stored: Mapping[str, object]) -> None:
+    for name, value in stored.items():
+        if value != getattr(module, name):
+            raise InputError(f"The item content has changed since training (its {name}). Restore it, or train again.")
 
 
 class ItemTable(nn.Module):

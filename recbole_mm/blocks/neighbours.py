@@ -25,10 +25,10 @@ class Neighbours(NamedTuple):
         """Made at once: small results kept from each block would pin the blocks' freed memory, gigabytes of it."""
         return cls(like.new_empty(n_rows, k, dtype=torch.long), like.new_empty(n_rows, k))
 
-    def without_barred(self) -> "Neighbours":
-        barred = self.scores.isinf()
-        barred[0] = True
-        return Neighbours(self.columns.masked_fill(barred, 0), self.scores.masked_fill(barred, 0))
+    def without_masked(self) -> "Neighbours":
+        masked = self.scores.isinf()
+        masked[0] = True
+        return Neighbours(self.columns.masked_fill(masked, 0), self.scores.masked_fill(masked, 0))
 
     def graph(self, *, weighted: bool) -> sparse.csr_matrix:
         """The directed graph, with ones or with the scores; a negative score counts as no edge."""
@@ -56,7 +56,7 @@ def best(scores_of: Callable[[slice], Tensor], n_rows: int, k: int) -> Neighbour
         block[:, 0] = -torch.inf
         found.columns[rows] = top_k(block, found.columns.shape[1])
         found.scores[rows] = block.gather(1, found.columns[rows])
-    return found.without_barred()
+    return found.without_masked()
 
 
 def by_cosine(vectors: Tensor, k: int) -> Neighbours:

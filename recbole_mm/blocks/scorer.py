@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recbole_mm.blocks.top_k import products, top_k
 
-Votes: TypeAlias = "sparse.csr_matrix | np.ndarray"
+Similarities: TypeAlias = "sparse.csr_matrix | np.ndarray"
 _BLOCK = 256  # with fewer users, the time goes into reading the item vectors; odd numbers are slow too
 
 
@@ -21,12 +21,12 @@ class Popularity(NamedTuple):
 
 @dataclass(frozen=True)
 class Scorer:
-    """s(u, i) = <users[u], items[i]> + the sum of votes[a, i] over the items a of histories[u]."""
+    """s(u, i) = <users[u], items[i]> + the sum of similarities[a, i] over the items a of histories[u]."""
 
     users: Tensor
     items: Tensor
     histories: sparse.csr_matrix | None = None
-    votes: "Votes | None" = None
+    similarities: "Similarities | None" = None
     stock: bool = False  # of one of RecBole's models: it knows no content, and equal scores fall as they do there
     profiled: np.ndarray | None = None  # whether each user's vector comes from a profile, and needs no training row
     popularity: Popularity | None = None
@@ -38,16 +38,16 @@ class Scorer:
 
     def scores(self, rows: np.ndarray) -> Tensor:
         scores = products(self.users[torch.from_numpy(rows)], self.items)
-        if self.votes is not None and self.histories is not None:
-            votes = self.histories[rows] @ self.votes
-            scores.add_(torch.as_tensor(votes.toarray() if sparse.issparse(votes) else votes).to(scores))
+        if self.similarities is not None and self.histories is not None:
+            sums = self.histories[rows] @ self.similarities
+            scores.add_(torch.as_tensor(sums.toarray() if sparse.issparse(sums) else sums).to(scores))
         if self.popularity and self.popularity.users[rows].any():
             scores[np.flatnonzero(self.popularity.users[rows])] = self.popularity.scores.to(scores)
         return scores
 
-    def best(self, rows: np.ndarray, hidden: sparse.csr_matrix, k: int, barred: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's best items and scores. `hidden` has a row for each; a hidden or barred item scores -inf."""
-        scores = self.scores(rows).index_fill_(1, barred, -torch.inf)
+    def best(self, rows: np.ndarray, hidden: sparse.csr_matrix, k: int, masked: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's best items and scores. `hidden` has a row for each; a hidden or masked item scores -inf."""
+        scores = self.scores(rows).index_fill_(1, masked, -torch.inf)
         scores[np.arange(len(rows)).repeat(np.diff(hidden.indptr)), hidden.indices] = -torch.inf
         k = min(k, scores.shape[1])
         columns = scores.topk(k).indices if self.stock else top_k(scores, k)
@@ -60,10 +60,10 @@ class Scorer:
     def cpu(self) -> "Scorer":
         return replace(self, users=self.users.detach().float().cpu(), items=self.items.detach().float().cpu())
 
-    def with_items(self, vectors: Tensor, votes: "Votes | None" = None) -> "Scorer":
-        """`votes` has a column for each further item."""
-        if sparse.issparse(self.votes):
-            votes = sparse.hstack([self.votes, sparse.csr_matrix(votes)], format="csr")
-        elif self.votes is not None and votes is not None:
-            votes = np.hstack([self.votes, votes])
-        return replace(self, items=torch.cat([self.items, vectors]), votes=votes)
+    def with_items(self, vectors: Tensor, similarities: "Similarities | None" = None) -> "Scorer":
+        """`similarities` has a column for each further item."""
+        if sparse.issparse(self.similarities):
+            similarities = sparse.hstack([self.similarities, sparse.csr_matrix(similarities)], format="csr")
+        elif self.similarities is not None and similarities is not None:
+            similarities = np.hstack([self.similarities, similarities])
+        return replace(self, items=torch.cat([self.items, vectors]), similarities=similarities)

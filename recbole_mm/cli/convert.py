@@ -117,8 +117,8 @@ def _shared(given: argparse.Namespace) -> dict[str, Any]:
 
 
 def _table(given: argparse.Namespace) -> None:
-    from dataset_converters.layout import Layout
     from dataset_converters.table import convert_table
+    from dataset_converters.tables.layout import Layout
 
     layout = Layout(**{name: getattr(given, name) for name in Layout.__dataclass_fields__})
     options = {"users": given.users, "video_dir": given.videos, "layout": layout}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from dataset_converters.errors import InputError, nearest
 
 if TYPE_CHECKING:
-    from dataset_converters.web import Web
+    from dataset_converters.downloads.web import Web
 
 Condition = Callable[[argparse.Namespace], object]
 
@@ -118,7 +118,7 @@ def add_web_options(parser: Parser, *names: str) -> None:
 
 
 def web_of(given: argparse.Namespace) -> "Web":
-    from dataset_converters.web import Web
+    from dataset_converters.downloads.web import Web
 
     switches = given.download_photos == "true", given.allow_private_addresses == "true"
     return Web(given.base_url, given.photo_base_url, *switches, given.cache_dir)

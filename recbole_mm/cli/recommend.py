@@ -68,7 +68,7 @@ def _ids(text: str, known: Collection[str]) -> list[str]:
     if text in known:
         return [text]
     if text.startswith("@"):
-        from dataset_converters.streams import lines
+        from dataset_converters.tables.streams import lines
 
         return list(filter(None, map(str.strip, lines(Path(text[1:])))))
     return comma_list(text)

@@ -10,7 +10,7 @@ from dataset_converters.errors import InputError
 from recbole_mm.cli.parser import Parser, comma_list
 
 if TYPE_CHECKING:
-    from recbole_mm.training.run_folder import Result
+    from recbole_mm.runs.folder import Result
 
 
 def add_to(commands: Any) -> None:

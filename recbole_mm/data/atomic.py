@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dataset_converters.columns import numbers
 from dataset_converters.errors import InputError
-from dataset_converters.tables import Table, read_table
+from dataset_converters.tables.columns import numbers
+from dataset_converters.tables.reading import Table, read_table
 from recbole_mm.options import Options
 
 _TYPES = ("token", "token_seq", "float", "float_seq")

@@ -203,9 +203,9 @@ class MultiModalDataset(Dataset):
 
     def _hold_out_cold_items(self) -> None:
         """They leave the dataset altogether, so no graph, vocabulary or negative can tell of them."""
-        sold = np.unique(self.inter_feat[self.iid_field].unique())
-        count = round(self.config["cold_share"] * len(sold))
-        chosen = np.random.default_rng(self.config["split_seed"]).permutation(sold)[:count]
+        active = np.unique(self.inter_feat[self.iid_field].unique())
+        count = round(self.config["cold_share"] * len(active))
+        chosen = np.random.default_rng(self.config["split_seed"]).permutation(active)[:count]
         self.cold_pairs = self._drop_rows(self.inter_feat[self.iid_field].isin(chosen))
         if self.item_feat is not None:
             self.item_feat = self.item_feat[~self.item_feat[self.iid_field].isin(chosen)].reset_index(drop=True)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from recbole_mm.experiments.plan import Entry
-from recbole_mm.training.run_folder import Result
+from recbole_mm.runs.folder import Result
 
 
 def notes(runs: Mapping[str, Sequence[Result]], entries: Sequence[Entry], experiments_note: str) -> str:

@@ -16,10 +16,10 @@ from recbole_mm.experiments.plan import Entry, Plan
 from recbole_mm.experiments.search import Search, Tuner
 from recbole_mm.experiments.statistics import scores_of
 from recbole_mm.ownership import OwnedFiles, locked
+from recbole_mm.runs.folder import RunFolder
 from recbole_mm.settings import Settings
 from recbole_mm.training.identity import PROTOCOL, Identity, changed_encoders
 from recbole_mm.training.run import run_in
-from recbole_mm.training.run_folder import RunFolder
 from recbole_mm.training.shared import SharedData
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from recbole_mm.experiments.plan import Entry, Plan
 from recbole_mm.experiments.search import Search
 from recbole_mm.experiments.statistics import Score
-from recbole_mm.training.run_folder import Result
+from recbole_mm.runs.folder import Result
 
 
 @dataclass

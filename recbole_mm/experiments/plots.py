@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from recbole_mm.experiments.search import Search
 from recbole_mm.experiments.statistics import Score
-from recbole_mm.training.run_folder import Result
+from recbole_mm.runs.folder import Result
 
 _STYLE: Any = {
     "text.parse_math": False,  # labels are the user's text

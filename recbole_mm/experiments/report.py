@@ -14,10 +14,10 @@ from recbole_mm.experiments.outcome import Comparison
 from recbole_mm.experiments.plots import Plots
 from recbole_mm.ownership import OwnedFiles
 from recbole_mm.pages import render
+from recbole_mm.runs.arrays import open_arrays
+from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.serving.stored_run import StoredRun
 from recbole_mm.training.ranking import hits_in
-from recbole_mm.training.run_folder import Result, RunFolder
-from recbole_mm.training.stored import open_arrays
 
 FILES = ("results.csv", "results.md", "results.tex", "report.html")
 CASE_USERS, CASE_ITEMS = 3, 10

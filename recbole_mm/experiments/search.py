@@ -21,10 +21,10 @@ from recbole_mm.experiments.tables import as_csv
 from recbole_mm.options import choice
 from recbole_mm.ownership import LOCK, RECORD, OwnedFiles, locked
 from recbole_mm.registry import PROPERTIES
+from recbole_mm.runs.folder import Result, RunFolder, unused_path
 from recbole_mm.settings import Settings
 from recbole_mm.training.identity import PROTOCOL, Identity, changed_encoders
 from recbole_mm.training.run import run_in
-from recbole_mm.training.run_folder import Result, RunFolder, unused_path
 from recbole_mm.training.shared import SharedData
 
 ALGORITHMS = ("exhaustive", "random", "bayes")

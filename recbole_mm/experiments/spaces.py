@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dataset_converters import streams
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.files import read_yaml
+from dataset_converters.tables import streams
 from recbole_mm.options import parse
 
 # As RecBole's `params_dict` has it: kind, then option, then its values or bounds.

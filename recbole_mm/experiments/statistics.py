@@ -11,8 +11,8 @@ from recbole.evaluator import smaller_metrics
 from scipy import stats
 
 from dataset_converters.errors import InputError
-from recbole_mm.training.run_folder import Result, RunFolder
-from recbole_mm.training.stored import open_arrays
+from recbole_mm.runs.arrays import open_arrays
+from recbole_mm.runs.folder import Result, RunFolder
 
 LEVEL = 0.05
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from recbole_mm.blocks import layers, walks
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders.attributes import item_attributes
+from recbole_mm.features.attributes import item_attributes
 from recbole_mm.model_options import ModelOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options

@@ -18,7 +18,7 @@ from recbole_mm.blocks.losses import dot
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.sparse import Redrawn
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders import frozen
+from recbole_mm.features import frozen
 from recbole_mm.model_options import FeatureMapOptions, ModelOptions, declare_options
 from recbole_mm.options import Options
 

@@ -6,7 +6,7 @@ It is DualGNN with the modalities side by side, and FREEDOM's content graph S ov
 
 from torch import Tensor
 
-from recbole_mm.encoders.item_graphs import frozen_item_graph
+from recbole_mm.features.item_graphs import frozen_item_graph
 from recbole_mm.model_options import Share, Size
 from recbole_mm.models.dualgnn import DualGNN, DualGNNOptions
 

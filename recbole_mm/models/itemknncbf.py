@@ -18,7 +18,7 @@ from recbole_mm.blocks import neighbours
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.data.new_items import NewItems
-from recbole_mm.encoders.item_graphs import modality_weights
+from recbole_mm.features.item_graphs import modality_weights
 from recbole_mm.model_options import ModelOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.models.trained import Trained
@@ -33,7 +33,7 @@ class ItemKNNCBFOptions(ModelOptions):
 
 
 class ItemKNNCBF(MultiModalRecommender):
-    """Each of a user's items votes for the items with the most similar content. Nothing is trained."""
+    """Sums an item's content similarities to the user's items. Nothing is trained."""
 
     options: ItemKNNCBFOptions
     reads_negatives = False
@@ -60,13 +60,13 @@ class ItemKNNCBF(MultiModalRecommender):
 
     def predict(self, interaction: Interaction) -> Tensor:
         users, items = (interaction[field].cpu().numpy() for field in (self.USER_ID, self.ITEM_ID))
-        votes = self.pairs[users].multiply(self.similar[:, items].T).sum(axis=1)
-        return torch.tensor(np.asarray(votes).ravel(), device=self.unused.device)
+        scores = self.pairs[users].multiply(self.similar[:, items].T).sum(axis=1)
+        return torch.tensor(np.asarray(scores).ravel(), device=self.unused.device)
 
     @staticmethod
     def with_new_items(trained: Trained, new: NewItems) -> Scorer:
-        """An item votes for a new one that is as near as the furthest of its k nearest."""
-        options, known = ItemKNNCBFOptions.read(trained.config), sparse.csr_matrix(trained.scorer.votes)
+        """A new item is the neighbour of each item to which it is as near as that one's k-th nearest."""
+        options, known = ItemKNNCBFOptions.read(trained.config), sparse.csr_matrix(trained.scorer.similarities)
         catalogue = trained.features()
         features = {name: torch.cat([catalogue[name], rows]) for name, rows in trained.new_features(new).items()}
         joined, fresh = _joined(features, options).tensor_split([known.shape[0]])
@@ -74,8 +74,8 @@ class ItemKNNCBF(MultiModalRecommender):
         inverse = known.power(-1).max(axis=1).toarray()
         furthest = torch.from_numpy(1 / np.where(inverse > 0, inverse, np.inf))
         blocks = (slice(start, start + 1024) for start in range(0, len(joined), 1024))
-        votes = [sparse.csr_matrix((near := similarities(rows)).where(near >= furthest[rows], 0)) for rows in blocks]
-        return trained.scorer.with_items(torch.empty(len(fresh), 0), sparse.vstack(votes))
+        columns = [sparse.csr_matrix((near := similarities(rows)).where(near >= furthest[rows], 0)) for rows in blocks]
+        return trained.scorer.with_items(torch.empty(len(fresh), 0), sparse.vstack(columns))
 
 
 def _joined(features: dict[str, Tensor], options: ItemKNNCBFOptions) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from recbole_mm.blocks import graphs, layers, losses, neighbours
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders.item_graphs import content_neighbours
+from recbole_mm.features.item_graphs import content_neighbours
 from recbole_mm.model_options import Count, FeatureMapOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options

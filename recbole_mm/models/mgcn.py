@@ -13,7 +13,7 @@ from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.blocks.repeats import Distinct, distinct
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders.item_graphs import knn_graph
+from recbole_mm.features.item_graphs import knn_graph
 from recbole_mm.model_options import Count, FeatureMapOptions, Positive, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options

@@ -16,7 +16,7 @@ from recbole_mm.blocks import graphs, losses
 from recbole_mm.blocks.channels import Channels
 from recbole_mm.blocks.edges import Edges, Weighted
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders.item_graphs import modality_weights
+from recbole_mm.features.item_graphs import modality_weights
 from recbole_mm.model_options import Count, Dropout, FeatureMapOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options

@@ -107,13 +107,13 @@ class _Layer(nn.Module):
 
     def terms(self, messages: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """All that does not need Z: the outer Aff of the first half, and the second half with its weight."""
-        of_heard, of_own = self.mix.weight.split([messages.shape[1], self.own.out_features], dim=1)
-        heard = functional.linear(functional.leaky_relu(messages, inplace=True), of_heard, self.mix.bias)
-        return heard, functional.leaky_relu(self.own(nodes), inplace=True), of_own
+        of_aggregated, of_own = self.mix.weight.split([messages.shape[1], self.own.out_features], dim=1)
+        aggregated = functional.linear(functional.leaky_relu(messages, inplace=True), of_aggregated, self.mix.bias)
+        return aggregated, functional.leaky_relu(self.own(nodes), inplace=True), of_own
 
     def forward(self, neighbours: Tensor, nodes: Tensor, ids: Tensor) -> Tensor:
         return _with_ids(ids, *self.terms(self.message(neighbours), nodes))
 
 
-def _with_ids(ids: Tensor, heard: Tensor, own: Tensor, weight: Tensor) -> Tensor:
-    return functional.leaky_relu(torch.addmm(heard, own + ids, weight.T), inplace=True)
+def _with_ids(ids: Tensor, aggregated: Tensor, own: Tensor, weight: Tensor) -> Tensor:
+    return functional.leaky_relu(torch.addmm(aggregated, own + ids, weight.T), inplace=True)

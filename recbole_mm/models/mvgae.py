@@ -85,8 +85,8 @@ class _Branch(nn.Module):
 
     def forward(self, graph: SparseMatrix) -> tuple[Tensor, Tensor]:
         nodes = functional.leaky_relu(self.first(graph @ functional.normalize(torch.cat([self.users, self.items()]))))
-        heard = graph @ nodes
-        mean, log_variance = (head(heard) + skip(nodes) for head, skip in zip(self.heads, self.skips, strict=True))
+        aggregated = graph @ nodes
+        mean, log_variance = (head(aggregated) + skip(nodes) for head, skip in zip(self.heads, self.skips, strict=True))
         return mean, log_variance
 
 

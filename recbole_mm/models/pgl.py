@@ -17,7 +17,7 @@ from torch.nn import functional
 from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders.item_graphs import frozen_item_graph
+from recbole_mm.features.item_graphs import frozen_item_graph
 from recbole_mm.model_options import Count, Dropout, FeatureMapOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options

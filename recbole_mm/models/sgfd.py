@@ -15,7 +15,7 @@ from torch.nn import functional
 from dataset_converters.errors import InputError
 from recbole_mm.blocks.repeats import distinct
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders.attributes import item_attributes
+from recbole_mm.features.attributes import item_attributes
 from recbole_mm.model_options import Positive, Weight
 from recbole_mm.models.base import Batch
 from recbole_mm.models.grcn import GRCN, GRCNOptions

@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from recbole_mm.blocks.repeats import Distinct, distinct, every
-from recbole_mm.encoders.item_graphs import knn_graph
+from recbole_mm.features.item_graphs import knn_graph
 from recbole_mm.model_options import Dropout, Size
 from recbole_mm.models.mgcn import MGCN, MGCNOptions
 

@@ -15,7 +15,7 @@ from recbole_mm.blocks import graphs, layers, losses, neighbours
 from recbole_mm.blocks.repeats import distinct
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders.item_graphs import knn_graph
+from recbole_mm.features.item_graphs import knn_graph
 from recbole_mm.model_options import Count, FeatureMapOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
@@ -95,11 +95,11 @@ class TMFUN(MultiModalRecommender):
         fused = self.fuse(views)
         final = (items.index_select(0, chosen) + functional.normalize(fused)).index_select(0, position)
         rows = users.index_select(0, batch.users), *final.chunk(2)
-        liked = distinct(position[: len(batch.users)])
-        anchor, once = fused.index_select(0, liked.ids), liked.counts.sign()
+        positives = distinct(position[: len(batch.users)])
+        anchor, once = fused.index_select(0, positives.ids), positives.counts.sign()
         contrast = sum(
             losses.info_nce(view, anchor, self.options.temperature, counts=once)
-            for view in views.index_select(1, liked.ids)
+            for view in views.index_select(1, positives.ids)
         )
         penalty = self.options.reg_weight * losses.squared_norm(*rows)
         return losses.bpr(*rows) + penalty + self.options.contrastive_weight * contrast

@@ -14,7 +14,7 @@ from torch.nn import functional
 from dataset_converters.errors import InputError
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.new_items import NewItems
-from recbole_mm.encoders import frozen
+from recbole_mm.features import frozen
 from recbole_mm.options import Options
 
 NEIGHBOURS = 20
@@ -31,13 +31,14 @@ class Trained:
     features: Callable[[], dict[str, Tensor]]  # the catalogue's; row 0 is their mean
 
     @cached_property
-    def sold(self) -> Tensor:
+    def warm_items(self) -> Tensor:
+        """The items that have training interactions."""
         return torch.from_numpy(np.flatnonzero(self.pairs.getnnz(axis=0)))
 
     @cached_property
     def probes(self) -> Tensor:
-        """Sold items on which to try out a way of scoring new ones."""
-        return self.sold[:: -(-len(self.sold) // _PROBE_ITEMS)]
+        """Warm items on which to try out a way of scoring new ones."""
+        return self.warm_items[:: -(-len(self.warm_items) // _PROBE_ITEMS)]
 
     def load(self, module: nn.Module, prefix: str) -> nn.Module:
         """`module`, built for the new items, with the stored weights under `prefix`."""
@@ -54,7 +55,7 @@ class Trained:
         return {name: rows.values.where(rows.present[:, None], known[name][0])[1:] for name, rows in encoded.items()}
 
     def gain(self, probes_as_new: Tensor) -> float:
-        """Content alone gives flatter scores than sales do, which would never come first.
+        """Content alone gives flatter scores than interactions do, which would never come first.
 
         This is the factor that gives the probes, scored as if they were new, their own 99th percentile.
         """
@@ -86,7 +87,7 @@ def with_new_items(model: type, trained: Trained, new: NewItems) -> Scorer:
 
 
 def by_neighbours(trained: Trained, new: NewItems) -> Scorer:
-    """A new item scores the weighted mean of the scores of the sold items with the most similar content."""
+    """A new item scores the weighted mean of the scores of the warm items with the most similar content."""
     known, scorer = trained.features(), trained.scorer
 
     # Centred at unit length, where no single huge value can drag the mean away.
@@ -99,16 +100,16 @@ def by_neighbours(trained: Trained, new: NewItems) -> Scorer:
         )  # a missing modality holds the mean, and counts for nothing
         return functional.normalize(torch.cat(list(parts), dim=1))
 
-    catalogue, k = joined(known), min(NEIGHBOURS, len(trained.sold) - 1)
-    sold = catalogue[trained.sold]
+    catalogue, k = joined(known), min(NEIGHBOURS, len(trained.warm_items) - 1)
+    warm = catalogue[trained.warm_items]
 
     def mix(queries: Tensor, skip: int) -> sparse.csr_matrix:
-        nearest = [(rows @ sold.T).topk(skip + k) for rows in queries.split(256)]
+        nearest = [(rows @ warm.T).topk(skip + k) for rows in queries.split(256)]
         cosines, columns = (torch.cat(part)[:, skip:] for part in zip(*nearest, strict=True))
-        entries = (_SHARPNESS * cosines).softmax(1).ravel().numpy(), trained.sold[columns].ravel().numpy()
+        entries = (_SHARPNESS * cosines).softmax(1).ravel().numpy(), trained.warm_items[columns].ravel().numpy()
         return sparse.csr_matrix((*entries, np.arange(0, columns.numel() + 1, k)), (len(queries), len(catalogue)))
 
     weights, items = mix(joined(trained.new_features(new)), skip=0), scorer.items.numpy()
     gain = trained.gain(torch.from_numpy(mix(catalogue[trained.probes], skip=1) @ items))
-    votes = None if scorer.votes is None else scorer.votes @ weights.T
-    return scorer.with_items(gain * torch.from_numpy(weights @ items), votes)
+    similarities = None if scorer.similarities is None else scorer.similarities @ weights.T
+    return scorer.with_items(gain * torch.from_numpy(weights @ items), similarities)

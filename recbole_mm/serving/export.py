@@ -22,7 +22,7 @@ def export(run: Recommender | Path | str, out: Path | str) -> dict[str, int]:
     """Write the folder `out`, and return its counts. A user's vector times an item's is the model's score."""
     recommender, out = run if isinstance(run, Recommender) else Recommender(run), Path(out).resolve()
     scorer, model = recommender.scorer, recommender.run.settings["model"]
-    if scorer.votes is not None:
+    if scorer.similarities is not None:
         raise InputError(
             f"{model} scores with a matrix of item similarities, which no short vectors can stand for. "
             "Write its lists with `recbole-mm recommend --all`."

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dataset_converters import columns, listings
+from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
-from dataset_converters.folder import Shop
-from dataset_converters.layout import Layout
-from dataset_converters.tables import Table
+from dataset_converters.folder import RawDataset
+from dataset_converters.tables import columns, listings
+from dataset_converters.tables.layout import Layout
+from dataset_converters.tables.reading import Table
 from dataset_converters.vectors import read_vectors
-from dataset_converters.web import Web
 from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
 from recbole_mm.data.fields import Field
 from recbole_mm.data.new_items import NewItems
@@ -36,19 +36,19 @@ def read_new_items(
     table.refuse(table.cells[key].isin(taken), key, "is in the catalogue already; delete the row")
     ids = table.cells[key].tolist()
     text = list(filter(None, (table.find([name]) for name in as_list(config["text_fields"]))))
-    shop = Shop(path.name, pd.DataFrame({"user_id": [], "item_id": []}))
-    listings.add_items(shop, table, key, text or None, folders, Layout(), web)
-    listings.add_folders(shop, folders)
+    raw = RawDataset(path.name, pd.DataFrame({"user_id": [], "item_id": []}))
+    listings.add_items(raw, table, key, text or None, folders, Layout(), web)
+    listings.add_folders(raw, folders)
     for name in features:
         if not kinds.get(name):
             raise InputError(f"The run was not trained on ready-made '{name}' vectors. Leave that --feature out.")
-    raw: dict[str, Content] = {
-        "text": Texts.joined([shop.texts[column].tolist() for column in shop.texts] or [[""] * len(ids)]),
-        "image": Images([None, *map(shop.images.get, ids)]),
-        "video": Videos([None, *map(shop.videos.get, ids)], config["frame_count"]),
+    by_kind: dict[str, Content] = {
+        "text": Texts.joined([raw.texts[column].tolist() for column in raw.texts] or [[""] * len(ids)]),
+        "image": Images([None, *map(raw.images.get, ids)]),
+        "video": Videos([None, *map(raw.videos.get, ids)], config["frame_count"]),
     }
     content = {
-        name: _vectors(features.get(name), ids, int(width)) if width else raw[name] for name, width in kinds.items()
+        name: _vectors(features.get(name), ids, int(width)) if width else by_kind[name] for name, width in kinds.items()
     }
     coding = run.trained.weights.get("fields._extra_state", {}).get("coding", {})
     fields = {name: _field(table, name, values) for name, values in coding.items()}

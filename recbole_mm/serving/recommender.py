@@ -20,7 +20,7 @@ from recbole_mm.data import masks
 from recbole_mm.serving.stored_run import Card, StoredRun
 
 if TYPE_CHECKING:
-    from dataset_converters.web import Web
+    from dataset_converters.downloads.web import Web
 
 
 class Recommendation(NamedTuple):
@@ -70,9 +70,9 @@ class Recommender:
     ) -> Iterator[tuple[str, list[Recommendation]]]:
         """Each of `users`, or everyone, with their list."""
         ids = self.user_ids if users is None else list(map(str, users))
-        rows, barred = np.array([self._row(user) for user in ids], np.int64), self._barred(candidates, top)
+        rows, masked = np.array([self._row(user) for user in ids], np.int64), self._barred(candidates, top)
         blocks = (rows[block] for block in self.scorer.blocks(len(rows)))
-        lists = (self._lists(self.scorer, block, self.seen[block], top, barred) for block in blocks)
+        lists = (self._lists(self.scorer, block, self.seen[block], top, masked) for block in blocks)
         return zip(ids, (one for block in lists for one in block), strict=True)
 
     def for_history(
@@ -106,8 +106,8 @@ class Recommender:
         web: "Web | None" = None,
     ) -> list[str]:
         """Rank the items of `table` with the catalogue from now on, and return their ids. The run is not changed."""
-        from dataset_converters.web import Web
-        from recbole_mm.encoders import previews
+        from dataset_converters.downloads.web import Web
+        from recbole_mm.features import previews
         from recbole_mm.models.trained import with_new_items
         from recbole_mm.serving.new_items import read_new_items
 
@@ -115,8 +115,8 @@ class Recommender:
         new = read_new_items(self.run, Path(table), folders, features or {}, web or Web(), self.item_ids)
         trained, first = self.run.trained, len(self.run.item_ids) + 1
         extended = with_new_items(self.run.config.model_class, trained, new)
-        votes = None if extended.votes is None else extended.votes[:, first:]
-        self._use(self._fold_in.scorer.with_items(extended.items[first:], votes))
+        similarities = None if extended.similarities is None else extended.similarities[:, first:]
+        self._use(self._fold_in.scorer.with_items(extended.items[first:], similarities))
         self._columns |= {item: column for column, item in enumerate(new.ids, len(self.item_ids) + 1)}
         self.item_ids += new.ids
         titles, photos = previews.of(new.content, len(new.ids), trained.config)
@@ -132,9 +132,9 @@ class Recommender:
         return known[place] if place < len(known) else self._new_cards[place - len(known)]
 
     def _lists(
-        self, scorer: Scorer, rows: np.ndarray, hidden: sparse.csr_matrix, top: int, barred: Tensor
+        self, scorer: Scorer, rows: np.ndarray, hidden: sparse.csr_matrix, top: int, masked: Tensor
     ) -> list[list[Recommendation]]:
-        columns, scores = scorer.best(rows, hidden, top, barred)
+        columns, scores = scorer.best(rows, hidden, top, masked)
         ids, lengths = self.item_ids, (scores > -torch.inf).sum(1).tolist()
         return [
             [Recommendation(ids[column - 1], score) for column, score in zip(row[:length], values, strict=False)]

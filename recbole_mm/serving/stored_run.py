@@ -12,8 +12,8 @@ from torch import Tensor
 from dataset_converters.errors import InputError
 from dataset_converters.files import read_yaml
 from recbole_mm.blocks.scorer import Scorer
-from recbole_mm.training.run_folder import RunFolder
-from recbole_mm.training.stored import group, open_arrays, unpack_bytes, unpack_sparse
+from recbole_mm.runs.arrays import group, open_arrays, unpack_bytes, unpack_sparse
+from recbole_mm.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from recbole_mm.models.trained import Trained
@@ -66,9 +66,9 @@ class StoredRun:
             )
         with open_arrays(self.snapshot.scores) as arrays:
             if "users" in arrays:
-                votes = unpack_sparse(arrays, "votes") if "votes/data" in arrays else None
+                similarities = unpack_sparse(arrays, "votes") if "votes/data" in arrays else None
                 users, items = (torch.from_numpy(arrays[name]) for name in ("users", "items"))
-                return Scorer(users, items, self.train, votes, bool(arrays.get("stock")), arrays.get("profiled"))
+                return Scorer(users, items, self.train, similarities, bool(arrays.get("stock")), arrays.get("profiled"))
         from recbole_mm.training.stock import stock_scorer
 
         scorer = stock_scorer(self._checkpoint, self.train)
@@ -113,7 +113,7 @@ class StoredRun:
         if stored := self.arrays("features"):
             return {name: torch.from_numpy(rows).float() for name, rows in stored.items()}
         from recbole_mm.data.sources import gather_content
-        from recbole_mm.encoders import frozen
+        from recbole_mm.features import frozen
 
         if not Path(self.config["data_path"]).is_dir():
             raise InputError(

@@ -13,7 +13,7 @@ from dataset_converters.errors import InputError
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data import masks
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders import frozen
+from recbole_mm.features import frozen
 from recbole_mm.models.trained import Trained, with_new_items
 from recbole_mm.training.ranking import hit_table, user_metrics
 
@@ -63,9 +63,9 @@ def cold_tests(
     rows, k = np.flatnonzero(relevant.getnnz(axis=1)), max(config["topk"])
     hidden = masks.mask(test.history, test.pairs(), config)
     tests = {}
-    for name, barred in (("cold", torch.arange(n_warm)), ("mixed", torch.arange(1))):
+    for name, masked in (("cold", torch.arange(n_warm)), ("mixed", torch.arange(1))):
         blocks = (rows[block] for block in scorer.blocks(len(rows)))
-        top = torch.cat([scorer.best(block, hidden[block], k, barred)[0] for block in blocks])
+        top = torch.cat([scorer.best(block, hidden[block], k, masked)[0] for block in blocks])
         metrics = user_metrics(hit_table(relevant[rows], top), Evaluator(config))
         candidates = len(new.ids) + (name == "mixed") * (n_warm - 1 - hidden.getnnz(axis=1)[rows])
         per_user = {"user_id": np.array(train.user_ids)[rows - 1], **metrics}

@@ -14,11 +14,11 @@ from dataset_converters.errors import InputError
 from dataset_converters.files import write_text
 from recbole_mm.data.content import file_digest
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders import hub
-from recbole_mm.encoders.frozen import BUILT_IN
+from recbole_mm.features import hub
+from recbole_mm.features.frozen import BUILT_IN
+from recbole_mm.runs.folder import FORMAT_VERSION, RunFolder
 from recbole_mm.settings import Settings
 from recbole_mm.training.code_digest import model_digest, package_digest
-from recbole_mm.training.run_folder import FORMAT_VERSION, RunFolder
 
 # Settings that say where things are and what is shown, and change no result.
 PLACES = ("data_path", "cache_dir", "use_gpu", "gpu_id", "show_progress", "state", "log_wandb", "wandb_project")

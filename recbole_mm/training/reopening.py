@@ -9,12 +9,13 @@ from recbole.utils import init_seed
 from dataset_converters.errors import InputError
 from dataset_converters.files import read_yaml
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.runs import migrations
+from recbole_mm.runs.arrays import open_arrays, unpack_sparse
+from recbole_mm.runs.folder import RunFolder
 from recbole_mm.settings import Settings
-from recbole_mm.training import checkpoint, migrations
+from recbole_mm.training import checkpoint
 from recbole_mm.training.identity import Identity
-from recbole_mm.training.run_folder import RunFolder
 from recbole_mm.training.snapshot import write_snapshot
-from recbole_mm.training.stored import open_arrays, unpack_sparse
 
 
 def stored_settings(folder: RunFolder, options: Mapping[str, Any], config_files: Sequence[Path | str] = ()) -> Settings:

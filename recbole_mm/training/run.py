@@ -23,11 +23,12 @@ from recbole_mm.blocks import processes
 from recbole_mm.data.content import ReadyVectors
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.defaults import SYNTHETIC, source_of
-from recbole_mm.encoders import usage
+from recbole_mm.features import usage
 from recbole_mm.models.trained import encodes_new_items
 from recbole_mm.ownership import locked
 from recbole_mm.plugin.registration import curves_to
 from recbole_mm.registry import is_multi_modal
+from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.settings import Settings
 from recbole_mm.training import checkpoint, reopening
 from recbole_mm.training.batches import Batches, has_plain_negatives
@@ -36,7 +37,6 @@ from recbole_mm.training.cold_users import ColdUsers
 from recbole_mm.training.identity import PLACES, Identity
 from recbole_mm.training.logs import Curves, logging_to
 from recbole_mm.training.ranking import Ranking
-from recbole_mm.training.run_folder import Result, RunFolder
 from recbole_mm.training.shared import SharedData
 from recbole_mm.training.snapshot import write_snapshot
 from recbole_mm.training.trainer import MultiModalTrainer

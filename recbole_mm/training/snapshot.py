@@ -9,12 +9,12 @@ import torch
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.content import ReadyVectors
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.encoders import frozen, previews
+from recbole_mm.features import frozen, previews
 from recbole_mm.options import Options
 from recbole_mm.registry import is_multi_modal
+from recbole_mm.runs.arrays import pack_bytes, pack_sparse, write_arrays
+from recbole_mm.runs.folder import RunFolder
 from recbole_mm.training import stock
-from recbole_mm.training.run_folder import RunFolder
-from recbole_mm.training.stored import pack_bytes, pack_sparse, write_arrays
 
 _PLOTTED_ITEMS = 500
 
@@ -29,12 +29,12 @@ def write_snapshot(folder: RunFolder, config: Options, model: Any, parts: Sequen
     arrays |= pack_sparse("negative", train.matrix_of(train.negative_pairs)) | {"unlisted": train.unlisted()}
     ours = is_multi_modal(type(model))
     scorer = model.as_scorer().cpu() if ours else stock.confirmed_scorer(model, train.pairs())
-    if scorer and scorer.stock and scorer.votes is not None:
+    if scorer and scorer.stock and scorer.similarities is not None:
         arrays["in_checkpoint"] = True  # such a matrix may be dense, and too large to keep twice
     elif scorer:
         arrays |= {"users": scorer.users.numpy(), "items": scorer.items.numpy(), "stock": scorer.stock}
         arrays |= {} if scorer.profiled is None else {"profiled": scorer.profiled}
-        arrays |= {} if scorer.votes is None else pack_sparse("votes", scorer.votes)
+        arrays |= {} if scorer.similarities is None else pack_sparse("votes", scorer.similarities)
     _write_catalogue(folder, config, train, model.modality_vectors() if ours else {})
     write_arrays(folder.scores, arrays)
     return scorer

@@ -21,11 +21,13 @@ def stock_scorer(state: dict[str, Any], pairs: sparse.csr_matrix) -> Scorer | No
             return Scorer(users.detach().cpu(), items.detach().cpu(), stock=True)
     if "item_cnt" in weights:
         return Scorer(torch.ones(pairs.shape[0], 1), (weights["item_cnt"] / weights["max_cnt"]).cpu(), stock=True)
-    votes = weights.get("item_similarity", weights.get("w"))
-    if votes is None or votes.shape != (pairs.shape[1],) * 2:
+    similarities = weights.get("item_similarity", weights.get("w"))
+    if similarities is None or similarities.shape != (pairs.shape[1],) * 2:
         return None
     users, items = (torch.empty(count, 0) for count in pairs.shape)
-    return Scorer(users, items, pairs, votes.tocsr() if sparse.issparse(votes) else np.asarray(votes), True)
+    return Scorer(
+        users, items, pairs, similarities.tocsr() if sparse.issparse(similarities) else np.asarray(similarities), True
+    )
 
 
 @torch.no_grad()

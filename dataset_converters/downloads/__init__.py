@@ -1,0 +1,1 @@
+"""Fetches publishers' files and item photos into the cache."""

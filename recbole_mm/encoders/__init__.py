@@ -1,1 +1,0 @@
-"""Turns item content into vectors or token states, cached by content."""

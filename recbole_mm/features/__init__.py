@@ -1,0 +1,1 @@
+"""Frozen encoders, the features and graphs that they give, and their cache."""

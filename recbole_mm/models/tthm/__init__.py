@@ -1,0 +1,5 @@
+"""TTHM, and the code that it alone uses."""
+
+from recbole_mm.models.tthm.model import TTHM, TTHMOptions
+
+__all__ = ["TTHM", "TTHMOptions"]

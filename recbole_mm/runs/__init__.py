@@ -1,0 +1,1 @@
+"""The run folder: its format, and migrations from earlier ones."""
