@@ -10,8 +10,7 @@ import pytest
 import requests
 from PIL import Image
 
-from dataset_converters.downloads import photos, transfer, web
-from dataset_converters.downloads import publishers
+from dataset_converters.downloads import photos, publishers, transfer, web
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.table import convert_table
