@@ -61,7 +61,7 @@ def test_attr_ranks_by_distance_and_a_history_never_holds_its_target(build):
     model, _ = build("ATTR", long_term_share=0.3)
     for table in (model.users, model.long_term, model.short_term):
         torch.nn.init.normal_(table, std=0.1)
-    recent = model.recent_taste(model.latest)[0][5]
+    recent = model.short_term_preference(model.latest)[0][5]
     distance = 0.3 * (model.users[5] - model.long_term).square().sum(1)
     distance += 0.7 * (recent - model.short_term).square().sum(1)
     users, items = model.vectors()

@@ -38,9 +38,9 @@ class Edges(nn.Module):
 
     def softmax(self, logits: Tensor) -> Tensor:
         """Over each receiver's edges. The logits are cosines, so they cannot overflow."""
-        odds = logits.exp()
-        sums = odds.new_zeros(self.rows.shape[0]).index_add_(0, self.receivers, odds)
-        return odds / sums.index_select(0, self.receivers)
+        exponentials = logits.exp()
+        sums = exponentials.new_zeros(self.rows.shape[0]).index_add_(0, self.receivers, exponentials)
+        return exponentials / sums.index_select(0, self.receivers)
 
     def normalised(self, weights: Tensor) -> Tensor:
         """Weights over the root of the sums at both ends."""

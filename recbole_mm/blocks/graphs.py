@@ -41,7 +41,7 @@ def normalised_pairs(pairs: sparse.spmatrix) -> sparse.csr_matrix:
 
 
 def thinned_adjacency(pairs: sparse.spmatrix, dropout: float) -> SparseMatrix:
-    """LightGCN's graph, which in each training epoch loses a share of its edges, mostly those of busy nodes."""
+    """LightGCN's graph, which in each training epoch loses a share of its edges, mostly those of high-degree nodes."""
     if not dropout:
         return adjacency(pairs)
     weighted = normalised_pairs(pairs)
@@ -50,8 +50,8 @@ def thinned_adjacency(pairs: sparse.spmatrix, dropout: float) -> SparseMatrix:
 
 def _thin(weighted: sparse.coo_matrix, share: float) -> sparse.csr_matrix:
     # The largest weights over exponential noise are a weighted draw without replacement.
-    merit = torch.from_numpy(weighted.data) / torch.empty(weighted.nnz).exponential_()
-    kept = merit.topk(int(share * weighted.nnz), sorted=False).indices.numpy()
+    keys = torch.from_numpy(weighted.data) / torch.empty(weighted.nnz).exponential_()
+    kept = keys.topk(int(share * weighted.nnz), sorted=False).indices.numpy()
     pairs = sparse.csr_matrix((np.ones(len(kept)), (weighted.row[kept], weighted.col[kept])), weighted.shape)
     return normalised(bipartite(pairs), "symmetric")
 

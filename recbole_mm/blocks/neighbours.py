@@ -49,7 +49,7 @@ class Neighbours(NamedTuple):
 
 @torch.no_grad()
 def best(scores_of: Callable[[slice], Tensor], n_rows: int, k: int) -> Neighbours:
-    """`scores_of` gives a fresh block of rows of the square matrix; minus infinity bars a pair."""
+    """`scores_of` gives a fresh block of rows of the square matrix; minus infinity masks a pair."""
     found = Neighbours.empty(n_rows, min(k, n_rows - 1), scores_of(slice(0, 1)))
     for rows in (slice(start, start + _BLOCK_ROWS) for start in range(0, n_rows, _BLOCK_ROWS)):
         block = scores_of(rows)

@@ -15,7 +15,7 @@ class Moderated(NamedTuple):
 
 
 def moderated(features: Tensor, present: Tensor) -> Moderated:
-    """Clips stray values, shrinks columns that dwarf the rest, and rescales a table that is tiny or huge throughout.
+    """Clips outliers, shrinks columns that dwarf the rest, and rescales a table that is tiny or huge throughout.
 
     Ordinary features come back as the same tensor. Otherwise rows that are not `present` get the new mean.
     """

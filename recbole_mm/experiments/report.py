@@ -93,7 +93,7 @@ def _by_groups(run: StoredRun, lists: Mapping[str, list[np.ndarray]]) -> tuple[p
 
 
 def _grouped(counts: np.ndarray, tested: np.ndarray) -> pd.Categorical:
-    """Ranges of `counts` that hold like shares of `tested`."""
+    """Ranges of `counts` that hold similar shares of `tested`."""
     edges = np.unique([-1, *np.quantile(tested, np.arange(1, _GROUPS) / _GROUPS).astype(int), counts.max()])
     names = [f"{low + 1} to {high}" if low + 1 < high else str(high) for low, high in pairwise(edges)]
     return pd.cut(counts, edges, labels=names)

@@ -129,7 +129,7 @@ def texts_present(content: Texts) -> Tensor:
 def _thumbnails(content: Images | Videos, config: Options) -> Encoded:
     small = pixels(content, _THUMBNAIL_SIDE, config)
     frames = small.values.reshape(len(small.values), -1, 3 * _THUMBNAIL_SIDE**2) / 255
-    return Encoded(1 - frames.mean(1, keepdim=True), small.present)  # a white ground counts as nothing
+    return Encoded(1 - frames.mean(1, keepdim=True), small.present)  # a white background becomes zero
 
 
 def _hashed_words(content: Texts) -> Encoded:

@@ -1,4 +1,4 @@
-"""Graphs that join items of like content, cached by that content."""
+"""Graphs that join items with similar content, cached by that content."""
 
 import hashlib
 from collections.abc import Collection, Mapping

@@ -36,7 +36,7 @@ def encode_all(
     outputs = cache.read(own)
     todo = [item for key, item in own.items() if key not in outputs]
     if isinstance(content, Texts):
-        todo.sort(key=lambda item: -len(content.entries[item]))  # like lengths need little padding
+        todo.sort(key=lambda item: -len(content.entries[item]))  # similar lengths need little padding
     if any(content.load(item) is not None for item in todo):
         encoder = make_encoder()
         unsaved: dict[bytes, np.ndarray] = {}

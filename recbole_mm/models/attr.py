@@ -29,7 +29,7 @@ class ATTROptions(ModelOptions):
 
 
 class ATTR(MultiModalRecommender):
-    """Short-term taste by self-attention and long-term taste by distance, with item relations preserved."""
+    """Short-term preference by self-attention and long-term preference by distance, with item relations preserved."""
 
     options: ATTROptions
     reads_fields = True
@@ -85,17 +85,17 @@ class ATTR(MultiModalRecommender):
     def start_epoch(self) -> None:
         self.related = self.draw_related().to(self.related.device)
 
-    def recent_taste(self, history: Tensor) -> tuple[Tensor, Tensor]:
+    def short_term_preference(self, history: Tensor) -> tuple[Tensor, Tensor]:
         """r, and its weight 1 - w, which is 0 for an empty history."""
-        values, there = functional.embedding(history, self.short_term), history > 0
-        keys, counts = self.attend(values + self.positions).relu(), there.sum(1, keepdim=True)
+        values, filled = functional.embedding(history, self.short_term), history > 0
+        keys, counts = self.attend(values + self.positions).relu(), filled.sum(1, keepdim=True)
         itself = torch.eye(history.shape[1], dtype=torch.bool, device=history.device) & (counts[..., None] > 1)
-        logits = (keys @ keys.mT / keys.shape[2] ** 0.5).masked_fill(~there[:, None] | itself, -1e9)
-        shares = (logits.softmax(2) * there[..., None]).sum(1) / counts.clamp(min=1)
+        logits = (keys @ keys.mT / keys.shape[2] ** 0.5).masked_fill(~filled[:, None] | itself, -1e9)
+        shares = (logits.softmax(2) * filled[..., None]).sum(1) / counts.clamp(min=1)
         return (shares[..., None] * values).sum(1), (1 - self.options.long_term_share) * (counts > 0)
 
     def user_rows(self, users: Tensor, history: Tensor) -> Tensor:
-        recent, weight = self.recent_taste(history)
+        recent, weight = self.short_term_preference(history)
         share = torch.full_like(weight, self.options.long_term_share)
         return torch.cat([2 * share * self.users.index_select(0, users), 2 * weight * recent, -share, -weight], dim=1)
 

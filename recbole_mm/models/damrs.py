@@ -1,7 +1,7 @@
 """DA-MRS: "Improving Multi-modal Recommender Systems by Denoising and Aligning Multi-modal Content and User Feedback",
 Xv et al., KDD 2024.
 
-    [X ; E] = LightGCN([P ; Q]);  H_g = S_g Q for each modality and for co-purchases;  H = their mean
+    [X ; E] = LightGCN([P ; Q]);  H_g = S_g Q for each modality and for co-occurrence;  H = their mean
     s(u, i) = <X_u, E_i + H_i>
     loss = BPR weighted by how far the views trust each pair + alpha x user alignment + beta x item alignment
 """
@@ -22,7 +22,7 @@ from recbole_mm.model_options import BoundedTemperature, Count, ModelOptions, Si
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.options import Options
 
-_CO_PURCHASED, _MIN_SHARED = 2, 2
+_CO_OCCURRENCE_K, _MIN_SHARED = 2, 2
 _ALIGNED = 10
 
 
@@ -37,7 +37,7 @@ class DAMRSOptions(ModelOptions):
 
 
 class DAMRS(MultiModalRecommender):
-    """Keeps the content links on which all modalities agree, and discounts interactions that they doubt."""
+    """Keeps the content links on which all modalities agree, and down-weights interactions that they do not support."""
 
     options: DAMRSOptions
 
@@ -46,11 +46,11 @@ class DAMRS(MultiModalRecommender):
         features, pairs = self.frozen_features(config, dataset), dataset.pairs()
         self.ids = self.node_table(self.options.embedding_size)
         self.graph = graphs.adjacency(pairs)
-        bought = neighbours.shared_counts(pairs.T, at_least=_MIN_SHARED, k=_CO_PURCHASED).sign()
+        co_occurring = neighbours.shared_counts(pairs.T, at_least=_MIN_SHARED, k=_CO_OCCURRENCE_K).sign()
         units = [functional.normalize(rows.to(config["device"])) for rows in features.values()]
         views = [
             *(_agreed_graph(unit, units, self.options.knn_k) for unit in units),
-            bought + sparse.identity(self.n_items),
+            co_occurring + sparse.identity(self.n_items),
         ]
         self.item_graphs = nn.ModuleList(SparseMatrix(graphs.normalised(view, "symmetric")) for view in views)
 

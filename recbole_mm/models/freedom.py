@@ -28,7 +28,7 @@ class FREEDOMOptions(FeatureMapOptions):
 
 
 class FREEDOM(MultiModalRecommender):
-    """LightGCN on a denoised user-item graph, plus a frozen graph of items with like content."""
+    """LightGCN on a denoised user-item graph, plus a frozen graph of items with similar content."""
 
     options: FREEDOMOptions
 

@@ -54,7 +54,7 @@ class LightGT(MultiModalRecommender):
         self.register_buffer("starts", torch.tensor(pairs.indptr, dtype=torch.long), persistent=False)
 
     def sequences(self, users: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Groups of like length: their places in `users`, their slots' node numbers, and which slots are filled."""
+        """Groups of similar length: their places in `users`, their slots' node numbers, and which slots are filled."""
         first, count = self.starts[users], self.starts[users + 1] - self.starts[users]
         length = count.clamp(max=self.options.history_size)
         group = (2 * (length + 1).log2()).ceil()

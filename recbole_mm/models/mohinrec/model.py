@@ -50,9 +50,9 @@ class MoHINRec(MultiModalRecommender):
         super().__init__(config, dataset)
         options = self.options
         pairs, share = dataset.pairs(), options.motif_share
-        buyers, matrices = normalize(pairs.T.tocsr()), [pairs]
+        item_users, matrices = normalize(pairs.T.tocsr()), [pairs]
         for values in [None, *item_attributes(config, dataset).values()]:
-            scores = partial(_similarities, buyers, None if values is None else normalize(values))
+            scores = partial(_similarities, item_users, None if values is None else normalize(values))
             graph = neighbours.best(scores, self.n_items, options.knn_k).graph(weighted=False)
             paths = pairs @ ((1 - share) * graph + share * motif_counts(graph, options.motif))
             rows, _, columns, counts = neighbours.ranked(paths, options.path_count)
@@ -88,8 +88,8 @@ class MoHINRec(MultiModalRecommender):
             group.mul_((1 - self.config["learning_rate"] * self.options.reg_weight / lengths).relu())
 
 
-def _similarities(buyers: sparse.csr_matrix, values: sparse.csr_matrix | None, rows: slice) -> Tensor:
-    scores = (buyers[rows] @ buyers.T).toarray()
+def _similarities(item_users: sparse.csr_matrix, values: sparse.csr_matrix | None, rows: slice) -> Tensor:
+    scores = (item_users[rows] @ item_users.T).toarray()
     if values is not None:
         alike = (values[rows] @ values.T).toarray()
         scores = (alike + _TIE_BREAK * scores) * (alike > 0)

@@ -1,6 +1,6 @@
 """PMGT: "Pre-training Graph Transformer with Multimodal Side Information for Recommendation", Liu et al., ACM MM 2021.
 
-h_i = a transformer over the content of item i and of its context in the graph of co-purchases
+h_i = a transformer over the content of item i and of its context in the co-occurrence graph
 pre-training loss = cross-entropy of cos(h_i, h_j) as an edge + squared error of masked items' features
 then BPR factorisation, s(u, i) = <P_u, Q_i>, with Q started at unit(h)
 """
@@ -31,14 +31,14 @@ class PMGTOptions(ModelOptions):
     min_shared_count: Size  # users that two items must share to be joined
     context_size: Size
     n_layers: Count
-    diversity_share: Share  # beta: of the attention that favours unlike neighbours
+    diversity_share: Share  # beta: of the attention that favours dissimilar neighbours
     pretrain_epochs: Count
     pretrain_batch_size: Size
     pretrain_learning_rate: Weight
 
 
 class PMGT(MultiModalRecommender):
-    """Matrix factorisation whose item table is pre-trained by a transformer over content and co-purchases."""
+    """Matrix factorisation whose item table is pre-trained by a transformer over content and co-occurrence."""
 
     options: PMGTOptions
     pretrained: Tensor
