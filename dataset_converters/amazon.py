@@ -71,7 +71,26 @@ def convert_amazon(
     cnn_features: Path | str | bool = False,
     web: Web | None = None,
 ) -> dict[str, int]:
-    """Write the dataset folder `out`, and return its counts. Files that are not given are downloaded."""
+    """Convert a category of the Amazon review data. Files that you do not give are downloaded.
+
+    Args:
+        category: The category as the publisher spells it, such as `"Sports_and_Outdoors"`. It may be None if you give
+            all the files.
+        out: The dataset folder to write. Its last part is the dataset's name.
+        edition: 2014, 2018 or 2023.
+        core: Keep only the users and items with at least this many interactions (the k-core).
+        reviews: A file of reviews or ratings on disk.
+        meta: A file of product metadata on disk.
+        cnn_features: Use the publisher's image vectors in place of photos. True downloads those of 2014; a path names a
+            file on disk.
+        web: How to download: mirrors, the cache, and whether to fetch photos.
+
+    Returns:
+        The counts of users, items, interactions and content.
+
+    Raises:
+        InputError: A file cannot be downloaded or read, or `out` holds something other than a dataset.
+    """
     check_replaceable(Path(out))
     web = web or Web()
     if edition not in EDITIONS or (cnn_features is True and edition != 2014):

@@ -32,7 +32,17 @@ PICTURE_SIZE = 64
 
 
 def generate_demo(out: Path | str, *, n_users: int = 600, n_items: int = 900, seed: int = 0) -> dict[str, int]:
-    """Write the dataset folder `out`, and return its counts."""
+    """Write a synthetic dataset of drawn clothes, whose colour shows only in the picture and material only in the text.
+
+    Args:
+        out: The dataset folder to write. If it is named `demo`, it gets the demo's settings, which need no download.
+        n_users: The number of users. Each interacts with 4 to 7 items, mostly of one colour and one material.
+        n_items: The number of items.
+        seed: The seed of the random generator.
+
+    Returns:
+        The counts of users, items, interactions and content.
+    """
     random = np.random.default_rng(seed)
     colour, material, shape = (random.choice(list(values), n_items) for values in (COLOURS, MATERIALS, SHAPES))
     item_ids = pd.Index([f"p{number:04}" for number in range(n_items)])

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A mistake in a file, a setting or a name. The message gives the cause and the mend."""
+    """A mistake in a file, a setting or a name. The message gives the cause and the fix."""
 
 
 def nearest(name: str, known: Iterable[str], otherwise: str = "") -> str:

@@ -28,7 +28,22 @@ def convert_microlens(
     core: int = 0,
     web: Web | None = None,
 ) -> dict[str, int]:
-    """Write the dataset folder `out` from the folder `source`, or from the web. Returns the counts."""
+    """Convert MicroLens, a dataset of short videos with titles and cover images.
+
+    Args:
+        out: The dataset folder to write. Its last part is the dataset's name.
+        size: `"50k"` or `"100k"`.
+        source: A folder with the publisher's files. Without it they are downloaded.
+        video_dir: A folder of videos named by item id. Videos are never downloaded.
+        core: Keep only the users and items with at least this many interactions (the k-core).
+        web: How to download: mirrors, the cache, and whether to fetch photos.
+
+    Returns:
+        The counts of users, items, interactions and content.
+
+    Raises:
+        InputError: A file cannot be downloaded or read, or `out` holds something other than a dataset.
+    """
     check_replaceable(Path(out))
     web, name = web or Web(), f"MicroLens-{size}"
     if size not in _TITLES:

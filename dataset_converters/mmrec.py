@@ -26,7 +26,25 @@ def convert_mmrec(
     text: Sequence[str] | None = None,
     image_dir: Path | str | None = None,
 ) -> dict[str, int]:
-    """Write the dataset folder `out`, and return its counts. Files are sought in `source` too."""
+    """Convert a folder in MMRec's or LATTICE's layout, and keep its split.
+
+    A relative path that is not found in the working folder is looked up in `source`.
+
+    Args:
+        source: The folder with `NAME.inter` or `train.json`, or the `.inter` file itself.
+        out: The dataset folder to write. Its last part is the dataset's name.
+        features: A file of precomputed vectors for each modality. Files named `MODALITY_feat.npy` are found without
+            this.
+        items: A table with a row for each item.
+        text: The columns of `items` to use as raw text, in place of `text_feat.npy`.
+        image_dir: A folder of photos to use in place of `image_feat.npy`.
+
+    Returns:
+        The counts of users, items, interactions and content.
+
+    Raises:
+        InputError: The split or a file cannot be read, or `out` holds something other than a dataset.
+    """
     raw, folder = _read_split(Path(source))
 
     def locate(path: Path | str) -> Path:

@@ -42,7 +42,22 @@ def convert_movielens(
     core: int = 0,
     web: Web | None = None,
 ) -> dict[str, int]:
-    """`source` is a folder, a zip file, or a name such as `ml-1m` to download. Returns the counts."""
+    """Convert a MovieLens dataset, with your own posters and plots if you have them.
+
+    Args:
+        source: A folder, a zip file, or a name to download, such as `"ml-1m"`.
+        out: The dataset folder to write. Its last part is the dataset's name.
+        posters: A folder of images named by movie id.
+        plots: A table with a movie id and a column such as `plot` or `overview`.
+        core: Keep only the users and items with at least this many interactions (the k-core).
+        web: How to download: a mirror and the cache.
+
+    Returns:
+        The counts of users, items, interactions and content.
+
+    Raises:
+        InputError: A file cannot be downloaded or read, or `out` holds something other than a dataset.
+    """
     check_replaceable(Path(out))
     web, source = web or Web(), Path(source)
     if needs_download(source):

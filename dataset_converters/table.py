@@ -30,7 +30,27 @@ def convert_table(
     layout: Layout | None = None,
     web: Web | None = None,
 ) -> dict[str, int]:
-    """Write the dataset folder `out`, and return its counts. `core` is the k of a k-core filter."""
+    """Convert your own tables and photos to a dataset folder.
+
+    Args:
+        interactions: A table with a row for each interaction, and columns for the user and the item.
+        out: The dataset folder to write. Its last part is the dataset's name.
+        items: A table with a row for each item, holding its text, photo and fields.
+        users: A table with a row for each user, holding profile fields.
+        text: The columns of `items` that are text. By default they are found by name and length.
+        image_dir: A folder of photos named by item id, or the folder where the image column's paths start.
+        video_dir: The same for videos.
+        features: A file of precomputed vectors for each modality, such as `{"audio": "audio.npy"}`.
+        core: Keep only the users and items with at least this many interactions (the k-core).
+        layout: Column names, the date format, the encoding and the split, where they are not the usual ones.
+        web: How to download photos that `items` gives by address.
+
+    Returns:
+        The counts of users, items, interactions and content.
+
+    Raises:
+        InputError: A table cannot be read or lacks a needed column, or `out` holds something other than a dataset.
+    """
     check_replaceable(Path(out))
     layout = layout or Layout()
     raw = RawDataset(Path(interactions).name, k_core(read_interactions(Path(interactions), layout), core))

@@ -14,7 +14,18 @@ TERMS = "The authors state no licence."
 
 
 def convert_tourism(source: Path | str, out: Path | str) -> dict[str, int]:
-    """Write the dataset folder `out`, and return its counts."""
+    """Convert the tourism dataset of TTHM's authors.
+
+    Args:
+        source: The unpacked folder with `rating4.csv`, `place4.csv` and `image/`.
+        out: The dataset folder to write. Its last part is the dataset's name.
+
+    Returns:
+        The counts of users, items, interactions and content.
+
+    Raises:
+        InputError: A file is missing or cannot be read, or `out` holds something other than a dataset.
+    """
     folder = next((path for path in (Path(source), Path(source, "data")) if (path / "rating4.csv").is_file()), None)
     if folder is None:
         raise InputError(f"{source} has no rating4.csv. Unpack the archives in the authors' data folder, and name it.")

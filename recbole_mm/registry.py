@@ -17,7 +17,16 @@ _registered: dict[str, type] = {}
 
 
 def register(model: Model) -> Model:
-    """Class decorator: make a subclass of `MultiModalRecommender` known to RecBole by its name."""
+    """Class decorator that makes your own model known by its class name, to this package and to RecBole.
+
+    The name is known only in the process that ran the decorator.
+
+    Args:
+        model: A subclass of `MultiModalRecommender`.
+
+    Returns:
+        The same class.
+    """
     _registered[model.__name__] = model
     return model
 

@@ -27,10 +27,20 @@ _PRIVATE_DOMAINS = ("arpa", "corp", "home", "internal", "intranet", "lan", "loca
 
 @dataclass(frozen=True)
 class Web:
-    base_url: str = ""  # a mirror, in place of the publisher's address
-    photo_base_url: str = ""  # a mirror, in place of Amazon's photo host
+    """How files and photos are downloaded.
+
+    Attributes:
+        base_url: A mirror to use in place of the publisher's address.
+        photo_base_url: A mirror to use in place of Amazon's photo host.
+        download_photos: Whether to fetch photos at all.
+        allow_private_addresses: Whether photos may come from private and loopback addresses.
+        cache_dir: The cache folder. The default is `$RECBOLE_MM_CACHE`, or else the platform's cache folder.
+    """
+
+    base_url: str = ""
+    photo_base_url: str = ""
     download_photos: bool = True
-    allow_private_addresses: bool = False  # for photos
+    allow_private_addresses: bool = False
     cache_dir: str = ""
 
     @property

@@ -7,7 +7,22 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Layout:
-    """How the tables are written, where that is not the usual way."""
+    """How your tables are written, where that is not the usual way. A column that you do not name is found by its
+    header.
+
+    Attributes:
+        user_column: The column of user ids.
+        item_column: The column of item ids.
+        time_column: The column of times.
+        rating_column: The column of ratings.
+        split_column: The column that says `train`, `valid` or `test`.
+        image_column: The items table's column of photo paths or addresses.
+        date_format: A format such as `%d/%m/%Y`.
+        encoding: The encoding of the text files.
+        video_column: The items table's column of video paths.
+        lists: The columns whose cells hold several values, separated by commas or semicolons.
+        split: `"random"` or `"time"`. The default is the split column's, or else random.
+    """
 
     user_column: str | None = None
     item_column: str | None = None
@@ -18,5 +33,5 @@ class Layout:
     date_format: str | None = None
     encoding: str = "utf-8-sig"
     video_column: str | None = None
-    lists: Sequence[str] = ()  # columns whose cells hold several values, parted by commas or semicolons
-    split: Literal["random", "time"] | None = None  # by default the split column's, or else random
+    lists: Sequence[str] = ()
+    split: Literal["random", "time"] | None = None

@@ -15,11 +15,29 @@ _ROW_MULTIPLE = 16  # other numbers of rows slow the products down
 
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
+    """The inner product of each row of `left` with the same row of `right`.
+
+    Args:
+        left: Embeddings, of shape (batch, width).
+        right: Embeddings of the same shape.
+
+    Returns:
+        One number for each row.
+    """
     return (left * right).sum(-1)
 
 
 def unit(rows: Tensor) -> Tensor:
-    """`functional.normalize`, whose own backward pass takes four times as many passes over the rows."""
+    """Scale each row to unit length.
+
+    This equals `functional.normalize`, whose backward pass reads the rows four times as often.
+
+    Args:
+        rows: Embeddings along the last dimension.
+
+    Returns:
+        The scaled rows. A row of zeros stays zero.
+    """
     return _Unit.apply(rows)
 
 
@@ -46,7 +64,18 @@ def bpr(
     base: float = math.e,
     reduction: Literal["mean", "sum"] = "mean",
 ) -> Tensor:
-    """-log sigmoid(s(u, i) - s(u, j)), with the logarithm to `base`."""
+    """The Bayesian personalised ranking (BPR) loss, `-log sigmoid(s(u, i) - s(u, j))`, where s is the inner product.
+
+    Args:
+        users: The embeddings of the batch's users, of shape (batch, width).
+        positives: For each user, the embedding of an item i that they interacted with.
+        negatives: For each user, the embedding of a sampled item j.
+        base: The base of the logarithm.
+        reduction: Whether to take the mean or the sum over the batch.
+
+    Returns:
+        The loss, as a scalar.
+    """
     terms = functional.logsigmoid(dot(users, positives - negatives))
     return (terms.mean() if reduction == "mean" else terms.sum()) / -math.log(base)
 
@@ -65,17 +94,38 @@ class _SquareSum(torch.autograd.Function):
 
 
 def squared_norm(*batches: Tensor) -> Tensor:
-    """Half the squared length of every row, summed, per row of one batch."""
+    """The usual L2 penalty: half the sum of all squared entries, divided by the batch size.
+
+    Args:
+        *batches: The embeddings to penalise. The batch size is the length of the first.
+
+    Returns:
+        The penalty, as a scalar.
+    """
     return torch.stack([_SquareSum.apply(batch) for batch in batches]).sum() / (2 * len(batches[0]))
 
 
 def frobenius_norm(*batches: Tensor) -> Tensor:
-    """The sum of the batches' norms, not squared, per row of one batch."""
+    """A penalty that adds up the tensors' Frobenius norms, not squared, and divides by the batch size.
+
+    Args:
+        *batches: The embeddings to penalise. The batch size is the length of the first.
+
+    Returns:
+        The penalty, as a scalar.
+    """
     return torch.stack([_SquareSum.apply(batch) for batch in batches]).clamp(min=1e-24).sqrt().sum() / len(batches[0])
 
 
 def mean_square(*batches: Tensor) -> Tensor:
-    """The sum of the batches' mean squared entries."""
+    """A penalty that adds up each tensor's mean squared entry.
+
+    Args:
+        *batches: The embeddings to penalise.
+
+    Returns:
+        The penalty, as a scalar.
+    """
     return torch.stack([_SquareSum.apply(batch) / batch.numel() for batch in batches]).sum()
 
 
@@ -88,10 +138,19 @@ def info_nce(
     ids: tuple[Tensor, Tensor] | None = None,
     counts: Tensor | None = None,
 ) -> Tensor:
-    """Cross-entropy of picking each left row's partner among all right rows.
+    """The InfoNCE loss: the cross-entropy of picking each left row's partner among all right rows.
 
-    Either `ids` says which rows of each side are the same, so that they are computed once,
-    or `counts` says how often each pair occurs.
+    Args:
+        left: Embeddings, of shape (batch, width).
+        right: Their partners, row by row. The other rows are the negatives.
+        temperature: The number by which similarities are divided.
+        cosine: Whether similarities are cosines. Otherwise they are inner products.
+        ids: The id of each left row and of each right row. Rows with the same id must be equal, and are computed only
+            once. The loss stays the same.
+        counts: How often each pair occurs, if you have removed the repeats yourself. Give this or `ids`, not both.
+
+    Returns:
+        The mean loss over the batch, as a scalar.
     """
     if cosine:
         left, right = unit(left), unit(right)
@@ -108,9 +167,17 @@ def info_nce(
 def log_partition(
     left: Tensor, right: Tensor, weights: Tensor, counts: Tensor | None = None, *, bounded: bool = False
 ) -> Tensor:
-    """weights @ logsumexp(left @ right.T, dim=1), without holding that matrix.
+    """The denominator of a softmax loss, `weights @ logsumexp(left @ right.T, dim=1)`, without holding that matrix.
 
-    Each right row occurs `counts` times. `bounded` promises logits too small to overflow.
+    Args:
+        left: The queries, already divided by the temperature.
+        right: The candidates, such as the negatives of a sampled softmax.
+        weights: A weight for each query.
+        counts: How often each candidate occurs. The default is once.
+        bounded: True promises that no logit is large enough to overflow, which saves a pass over them.
+
+    Returns:
+        The weighted sum, as a scalar.
     """
     counts = torch.ones_like(right[:, 0]) if counts is None else counts
     return _LogPartition.apply(left.float(), right.float(), weights.float(), counts.float(), bounded)
@@ -134,12 +201,12 @@ class _LogPartition(torch.autograd.Function):
                     peak = logits.amax(1)
                     logits.sub_(peak[:, None])
                     total += row_weights @ peak * math.log(2)
-                odds = logits.exp2_()
-                sums = odds @ counts
+                exponentials = logits.exp2_()
+                sums = exponentials @ counts
                 total += row_weights @ sums.log()
                 scale = (row_weights / sums)[:, None]
-                for_left.append(scale * (odds @ counted))
-                for_right.addmm_(odds.T, scale * rows)
+                for_left.append(scale * (exponentials @ counted))
+                for_right.addmm_(exponentials.T, scale * rows)
         ctx.save_for_backward(torch.cat(for_left), (for_right * counts[:, None])[:n_right])
         return total
 
@@ -152,11 +219,22 @@ class _LogPartition(torch.autograd.Function):
 def two_way_contrast(
     left: Tensor, right: Tensor, temperature: Tensor, kept: Tensor, *, with_positive: bool = True
 ) -> Tensor:
-    """Cross-entropy of matching the `kept` unit rows from left to right, plus that from right to left."""
+    """The InfoNCE loss from left to right, plus that from right to left.
+
+    Args:
+        left: Embeddings of unit length, of shape (batch, width).
+        right: Their partners, also of unit length.
+        temperature: A scalar tensor, which may be learned. Values below 0.02 count as 0.02.
+        kept: A mask of the rows that take part.
+        with_positive: Whether a row's partner is in the softmax's denominator.
+
+    Returns:
+        The mean loss over the kept rows, as a scalar.
+    """
     # Bounded logits cannot overflow, so one exponential serves both directions.
     scaled, kept = left.float() / temperature.clamp(min=MIN_TEMPERATURE), kept.float()
     with torch.autocast(left.device.type, enabled=False):
         logits = scaled @ right.T.float()
-        odds = (logits if with_positive else logits.fill_diagonal_(-torch.inf)).exp_()
-        sums = torch.stack([odds @ kept, kept @ odds]).clamp(min=1e-30)
+        exponentials = (logits if with_positive else logits.fill_diagonal_(-torch.inf)).exp_()
+        sums = torch.stack([exponentials @ kept, kept @ exponentials]).clamp(min=1e-30)
         return kept @ (sums.log().sum(0) - 2 * dot(scaled, right)) / kept.sum().clamp(min=1)

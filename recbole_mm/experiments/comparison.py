@@ -49,7 +49,29 @@ def compare(
     config_files: Sequence[Path | str] = (),
     **options: Any,
 ) -> Comparison:
-    """Run what `output_dir` does not hold yet, and write the tables and the report. The first entry is the proposal."""
+    """Train several models on the same split, and write tables and a report that compare them.
+
+    Runs that `output_dir` already holds are reused. An entry that fails is left out, and is listed in the result's
+    `failures`.
+
+    Args:
+        models: The entries of the table. Each is an `Entry`, a model's name, a text such as `"UGT lambda_c=0"`, or the
+            path of a search's `best.yaml`. The others are tested against the first.
+        datasets: The name or folder of a dataset, or a list of them.
+        output_dir: The folder for the runs, the tables and `report.html`.
+        seeds: How many times to train each entry. The seeds count up from 1, or from the setting `seed`.
+        experiment: The name of a ready-made experiment, such as `"ugt-ablation"`, or the path of your own. Its entries
+            come before `models`.
+        searches: Output folders of `tune`, whose trials the report plots.
+        config_files: YAML files of settings. A file that names a `model` applies to that model alone.
+        **options: Settings for every entry that uses them, such as `epochs=50`.
+
+    Returns:
+        The scores, and the runs behind them.
+
+    Raises:
+        InputError: A setting is wrong, the entries would be evaluated differently, or every run failed.
+    """
     check_single_process()
     plan = Plan.read(experiment) if experiment else Plan()
     files = plan.add([models] if isinstance(models, str) else models, config_files)

@@ -11,11 +11,24 @@ from recbole_mm.runs.folder import Result
 
 @dataclass
 class Comparison:
+    """What `compare` returns.
+
+    Attributes:
+        folder: The output folder.
+        plan: The entries and shared settings that were asked for.
+        runs: Each seed's `Result`, by dataset and then by the entry's label.
+        entries: The entries that finished, by dataset.
+        notes: What the captions say about encoders and tuning, by dataset.
+        searches: The searches that the report plots.
+        failures: One line for each entry that failed.
+        scores: A `Score` for each cell of the tables.
+    """
+
     folder: Path
     plan: Plan
-    runs: dict[str, dict[str, list[Result]]] = field(default_factory=dict)  # by dataset, then by label
-    entries: dict[str, list[Entry]] = field(default_factory=dict)  # by dataset, those that ran
-    notes: dict[str, str] = field(default_factory=dict)  # by dataset, what its captions say of the runs
+    runs: dict[str, dict[str, list[Result]]] = field(default_factory=dict)
+    entries: dict[str, list[Entry]] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
     searches: list[Search] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)

@@ -43,12 +43,20 @@ class ModelFile:
 
 @dataclass(frozen=True)
 class Entry:
-    """A row of the table: a model, with the options in which it differs from the others."""
+    """One row of a comparison: a model, with the options in which it differs from the others.
+
+    Attributes:
+        label: The row's name in the tables.
+        model: The model's name.
+        options: Settings for this entry alone. They override those given for all entries.
+        files: Files such as a search's `best.yaml`, which `compare` fills in. Settings given for all entries override
+            theirs.
+    """
 
     label: str
     model: str
     options: Mapping[str, Any] = field(default_factory=dict)
-    files: Sequence[ModelFile] = ()  # their options lie below those given for all entries
+    files: Sequence[ModelFile] = ()
 
     @classmethod
     def parse(cls, text: str) -> "Entry":

@@ -33,17 +33,37 @@ _FILES = ("search.json", "trials.csv", "best.yaml")
 
 @dataclass(frozen=True)
 class Trial:
+    """One point of a search, and how it did on the validation set.
+
+    Attributes:
+        options: The values that were tried.
+        valid: The validation metrics of the best epoch.
+        best_epoch: The number of that epoch.
+        seconds: The time spent in training and validation.
+        error: Why the trial failed, or an empty text.
+        encoders: A digest of each pretrained encoder that the trial read.
+    """
+
     options: dict[str, Any]
     valid: dict[str, float] = field(default_factory=dict)
     best_epoch: int = 0
     seconds: float = 0
     error: str = ""
-    encoders: dict[str, str] = field(default_factory=dict)  # as in the run's identity
+    encoders: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Search:
-    """What `search.json` holds."""
+    """The record of a search, as `search.json` holds it.
+
+    Attributes:
+        model: The model's name.
+        dataset: The dataset's name.
+        metric: The validation metric by which trials are ranked.
+        bigger_is_better: Whether the best trial has the highest value of that metric.
+        identity: A digest of the settings, data and code, which a resumed search must match.
+        trials: Every `Trial` so far. The property `best` gives the best one.
+    """
 
     model: str
     dataset: str
@@ -71,9 +91,17 @@ class Search:
 
 @dataclass(frozen=True)
 class Tuning:
+    """What `tune` returns.
+
+    Attributes:
+        folder: The output folder.
+        search: The record of all trials.
+        result: The result of the best trial, with its test metrics.
+    """
+
     folder: Path
     search: Search
-    result: Result  # of the winner
+    result: Result
 
 
 def tune(
@@ -87,7 +115,28 @@ def tune(
     config_files: Sequence[Path | str] = (),
     **options: Any,
 ) -> Tuning:
-    """Search `params_file`, by default the model's own space. Calling it again goes on with the search."""
+    """Search a model's options on the validation set, and test only the best trial.
+
+    Calling it again with the same `output_dir` resumes the search.
+
+    Args:
+        model: The model's name. The default is the one that `config_files` name, or else UGT.
+        dataset: The dataset's name or folder. The default is the one that `config_files` name, or else `demo`.
+        output_dir: The folder for the record of trials, the best run and `best.yaml`.
+        params_file: The search space: a `.hyper` file, a YAML file, or a mapping such as `{"n_layers": [1, 2]}`. The
+            default is the model's own space, without the options that you have set.
+        algo: `"exhaustive"`, `"random"` or `"bayes"`. The default is exhaustive if the space has only lists of choices,
+            and bayes otherwise.
+        max_evals: The number of trials of a random or Bayesian search. The default is 30.
+        config_files: YAML files of settings for every trial.
+        **options: Settings for every trial, such as `epochs=50`.
+
+    Returns:
+        The trials, and the test result of the best one.
+
+    Raises:
+        InputError: A setting or the space is wrong, the folder holds a different search, or every trial failed.
+    """
     check_single_process()
 
     def settings(point: Mapping[str, Any]) -> Settings:

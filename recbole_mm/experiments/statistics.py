@@ -19,23 +19,42 @@ LEVEL = 0.05
 
 @dataclass(frozen=True)
 class Score:
-    """One cell of a table, and one row of results.csv."""
+    """One cell of a comparison's table, and one row of `results.csv`.
+
+    Attributes:
+        dataset: The dataset's name.
+        test: Which test this is: `"test"`, or with `cold_share` also `"cold"` and `"mixed"`.
+        label: The entry's label.
+        model: The entry's model.
+        metric: The metric, such as `"recall@20"`.
+        mean: Its mean over the seeds.
+        std: Its standard deviation over the seeds, or None with one seed.
+        seeds: The number of seeds.
+        place: The entry's rank on this metric; 1 is the best.
+        gain: For the first entry, its relative gain over the best of the others.
+        p_value: The p-value of a paired t-test against the first entry, or None if there was no test.
+        p_holm: That p-value after the Holm-Bonferroni correction.
+        chance: What a random ranking would score, in a run with `cold_share`.
+        cut_off: Whether the limit on epochs, and not early stopping, ended the training of any seed.
+        by_neighbours: Whether cold-start items took their content neighbours' scores, because the model cannot encode a
+            new item.
+    """
 
     dataset: str
-    test: str  # test; with cold items also cold and mixed
+    test: str
     label: str
     model: str
     metric: str
     mean: float
-    std: float | None  # over seeds
+    std: float | None
     seeds: int
-    place: int  # 1 for the best
-    gain: float | None  # of the first entry, over the best of the others
-    p_value: float | None  # against the first entry
+    place: int
+    gain: float | None
+    p_value: float | None
     p_holm: float | None
     chance: float | None
-    cut_off: bool  # the cap on epochs ended a seed's training
-    by_neighbours: bool  # the model cannot encode cold items, and they took their content neighbours' scores
+    cut_off: bool
+    by_neighbours: bool
 
 
 def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]:
@@ -48,7 +67,7 @@ def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]
             means = {label: float(np.mean(row)) for label, row in values.items()}
             sign = -1 if metric.partition("@")[0] in smaller_metrics else 1
             first, *others = means
-            rival = max((means[label] for label in others), key=lambda mean: sign * mean, default=0)
+            best_other = max((means[label] for label in others), key=lambda mean: sign * mean, default=0)
             tests = _t_tests({label: table[metric] for label, table in users.items() if metric in table})
             scores += [
                 Score(
@@ -61,7 +80,7 @@ def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]
                     float(np.std(values[label], ddof=1)) if len(results) > 1 else None,
                     len(results),
                     1 + sum(sign * other > sign * means[label] for other in means.values()),
-                    sign * (means[first] / rival - 1) if label == first and rival else None,
+                    sign * (means[first] / best_other - 1) if label == first and best_other else None,
                     tests[label][0] if label in tests else None,
                     tests[label][1] if label in tests else None,
                     results[0].chance.get(test, {}).get(metric),
