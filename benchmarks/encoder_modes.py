@@ -10,22 +10,21 @@ import time
 from pathlib import Path
 
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.plugin.registration import curves_to
 from recbole_mm.settings import Settings
-from recbole_mm.training.logs import Curves
+from recbole_mm.training.logs import curves_to
 from recbole_mm.training.run import loaders
 from recbole_mm.training.trainer import MultiModalTrainer
 
 
 def epoch_seconds(dataset: str, steps: int | None, **options: object) -> float:
-    with tempfile.TemporaryDirectory() as folder, curves_to(Curves(Path(folder))):
+    with tempfile.TemporaryDirectory() as folder, curves_to(Path(folder)):
         config = Settings("UGT", dataset, options=options)
         config["checkpoint_dir"] = folder
         batches, _, _ = loaders(config, MultiModalDataset(config))
         trainer = MultiModalTrainer(config, config.model_class(config, batches.dataset).to(config["device"]))
-        trainer._train_epoch(itertools.islice(batches, 1), 0)  # warms up
+        trainer._train_epoch(list(itertools.islice(batches, 1)), 0)  # warms up
         started = time.perf_counter()
-        trainer._train_epoch(itertools.islice(batches, steps), 1)
+        trainer._train_epoch(list(itertools.islice(batches, steps)), 1)
         return (time.perf_counter() - started) * len(batches) / min(steps or len(batches), len(batches))
 
 

@@ -8,10 +8,12 @@ from recbole_mm import plugin
 from recbole_mm.registry import register
 
 if TYPE_CHECKING:
+    from recbole_mm.blocks.histories import Query
     from recbole_mm.experiments.comparison import compare
     from recbole_mm.experiments.plan import Entry
     from recbole_mm.experiments.search import tune
     from recbole_mm.models.base import MultiModalRecommender
+    from recbole_mm.models.history import HistoryRecommender
     from recbole_mm.serving.export import export
     from recbole_mm.serving.recommender import Recommender
     from recbole_mm.training.run import resume, train
@@ -19,8 +21,10 @@ if TYPE_CHECKING:
 __version__ = "0.4.0"
 __all__ = [
     "Entry",
+    "HistoryRecommender",
     "InputError",
     "MultiModalRecommender",
+    "Query",
     "Recommender",
     "compare",
     "export",
@@ -32,7 +36,9 @@ __all__ = [
 
 _HEAVY = {
     "Entry": "experiments.plan",
+    "HistoryRecommender": "models.history",
     "MultiModalRecommender": "models.base",
+    "Query": "blocks.histories",
     "Recommender": "serving.recommender",
     "compare": "experiments.comparison",
     "export": "serving.export",

@@ -66,16 +66,18 @@ def folder_defaults(folder: Path) -> dict[str, Any]:
     }
 
 
-def model_defaults(model: type, folder: Path) -> dict[str, Any]:
+def model_defaults(model: Any, folder: Path) -> dict[str, Any]:
     """Lowest first: all models, this model and those it extends, this dataset, this model on this dataset."""
     values = read_yaml(PROPERTIES / "overall.yaml")
-    if model.type.name == "CONTEXT":  # type: ignore[attr-defined]
+    if model.type.name == "CONTEXT":
         values |= read_yaml(PROPERTIES / "context.yaml")
     lineage = model.__mro__[::-1]
     for ancestor in lineage:
         values |= copy.deepcopy(vars(ancestor).get("class_defaults", {}))
-        if ancestor.__module__.startswith("recbole_mm."):
+        if _is_ours(ancestor):
             values |= _optional(PROPERTIES / "model" / f"{ancestor.__name__}.yaml")
+            if not _is_ours(model) and "wide_map_interval" in values:
+                values["wide_map_interval"] = 1  # a subclass may use the held weights in other ways, so it has to ask
         values |= copy.deepcopy(vars(ancestor).get("defaults", {}))
     # The demo's toy-sized settings must not reach a user's own data of that name.
     if folder.name != DEMO or source_of(folder).startswith(SYNTHETIC):
@@ -85,6 +87,10 @@ def model_defaults(model: type, folder: Path) -> dict[str, Any]:
         for ancestor in lineage:
             values |= by_model.get(ancestor.__name__, {})
     return values
+
+
+def _is_ours(model: type) -> bool:
+    return model.__module__.startswith("recbole_mm.")
 
 
 def _optional(path: Path) -> dict[str, Any]:

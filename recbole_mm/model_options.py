@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from dataset_converters.errors import InputError
 from recbole_mm.blocks.losses import MIN_TEMPERATURE
 from recbole_mm.options import Options, checked, parse
+from recbole_mm.registry import is_multi_modal
 
 Count = Annotated[int, Field(ge=0)]
 Size = Annotated[int, Field(ge=1)]
@@ -59,7 +60,7 @@ class ModelOptions(BaseModel):
 class FeatureMapOptions(ModelOptions):
     """For a model that maps frozen features in its training steps."""
 
-    wide_map_interval: Size = 10  # most steps between two updates of the layers next to wide, frozen features
+    wide_map_interval: Size = 1  # on a CPU, the most steps between two updates of the layers next to wide features
 
 
 def require(condition: object, message: str) -> None:
@@ -94,11 +95,11 @@ def declare_options(model: Any, base: type) -> tuple[type[ModelOptions], dict[st
     return declared, own
 
 
-def given_options(model: type, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def given_options(model: Any, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Checks all of `model`'s options, and returns the `given` ones with their types. Stock models declare none."""
-    declared: type[ModelOptions] | None = getattr(model, "options_class", None)
-    if declared is None:
+    if not is_multi_modal(model):
         return {}
+    declared: type[ModelOptions] = model.options_class
     values = {**defaults, **given}
     for name in declared.model_fields:
         require(name in defaults, f"{model.__name__}'s option {name} has no default. Give it one where it is declared.")

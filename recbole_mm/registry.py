@@ -30,5 +30,9 @@ def model_class(name: str) -> Any:
     return _registered.get(name) or getattr(importlib.import_module(f"recbole_mm.models.{name.lower()}"), name)
 
 
+class MultiModal:
+    """Marks the subclasses of `MultiModalRecommender`, so that asking needs no import of torch."""
+
+
 def is_multi_modal(model: type) -> bool:
-    return getattr(model, "multi_modal", False)
+    return issubclass(model, MultiModal)

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from dataset_converters.vectors import Vectors
 from recbole_mm.blocks import held
 from recbole_mm.registry import model_names
+from recbole_mm.training.holding import holding
 
 
 @pytest.mark.parametrize("form", ["two lambdas", "one lambda, two closures", "partials", "methods"])
@@ -29,7 +30,7 @@ def test_held_keeps_a_result_for_each_function(form):
             return times(self)
 
     two, three = Factor(2), Factor(3)
-    with held.holding(hold) as release:
+    with holding(hold) as release:
         for _ in range(4):
             functions = {
                 "two lambdas": [lambda: times(2), lambda: times(3)],

@@ -29,7 +29,7 @@ def test_the_yaml_files_and_the_class_name_the_same_options(name):
     general = read_yaml(Path(recbole.__file__).parent / "properties" / "overall.yaml") | data_defaults()
     fields = model.options_class.model_fields
     assert written - set(general) <= set(fields)
-    assert set(fields) - written <= {"learning_rate_decay", "wide_map_interval"}
+    assert set(fields) - written <= {"learning_rate_decay"}
     assert not [option for option in fields if option in general]
 
 
@@ -117,7 +117,7 @@ class Plain(Shifted):
 def test_a_subclass_inherits_options_and_adds_its_own_by_class_or_by_dictionary(build, monkeypatch):
     monkeypatch.setattr(recbole_mm.registry, "_registered", {"Plain": Plain})
     model, _ = build("Plain", shift_size="-0.5", width="16")
-    expected = {"shift_size": -0.5, "width": 16, "knn_k": 3, "n_layers": 1, "wide_map_interval": 20}
+    expected = {"shift_size": -0.5, "width": 16, "knn_k": 3, "n_layers": 1, "wide_map_interval": 1}
     assert {name: model.config[name] for name in expected} == expected
     assert pickle.loads(pickle.dumps(model.options)).model_dump(include=set(expected)) == expected  # noqa: S301
     with pytest.raises(AttributeError, match="n_layer"):

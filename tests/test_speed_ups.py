@@ -15,11 +15,12 @@ from scipy import sparse
 from torch.nn import functional
 from torch.testing import assert_close
 
-from recbole_mm.blocks import graphs, held, layers, losses, neighbours, repeats
+from recbole_mm.blocks import graphs, losses, neighbours, repeats
 from recbole_mm.blocks.sparse import Rows, SparseMatrix
 from recbole_mm.blocks.top_k import products, top_k
 from recbole_mm.features import approximate
 from recbole_mm.registry import model_names
+from recbole_mm.training import holding
 
 
 def with_gradients(function, *inputs):
@@ -90,7 +91,7 @@ def test_holding_gives_exact_losses_and_the_sum_of_the_steps_gradients(build, na
     def run(scope):
         torch.manual_seed(0)
         model.zero_grad()
-        with held.holding(scope) as release:
+        with holding.holding(scope) as release:
             totals = []
             for batch in steps:
                 totals.append(model.calculate_loss(batch))
@@ -99,7 +100,7 @@ def test_holding_gives_exact_losses_and_the_sum_of_the_steps_gradients(build, na
             release()
         return waiting, totals, [weight.grad for weight in model.parameters()]
 
-    plain, fast = run(None), run(model)
+    plain, fast = run(torch.nn.Identity()), run(model)
     assert fast[0] > plain[0]
     assert_close(fast[1:], plain[1:], atol=1e-5, rtol=1e-3)
 
@@ -138,15 +139,15 @@ def test_one_step_that_stands_for_ten_goes_as_far_on_noisy_gradients(learner):
         for each.grad in ten:
             often.step()
         summed.grad = ten.sum(0)
-        with held.standing_for(seldom, 10, 10):
+        with holding.standing_for(seldom, 10, 10):
             seldom.step()
     assert float(summed.mean()) == pytest.approx(float(each.mean()), rel=0.15)
     assert seldom.param_groups[0]["lr"] == 0.01
 
 
 def test_the_trainer_updates_wide_maps_less_often(train, monkeypatch):
-    monkeypatch.setattr(layers, "WIDE", 1)
-    result = train("VBPR", train_batch_size=16, wide_map_interval=4, epochs=1)
+    monkeypatch.setattr(holding, "WIDE", 1)
+    result = train("VBPR", use_gpu=False, train_batch_size=16, wide_map_interval=4, epochs=1)
     counts = {int(state["step"]) for state in torch.load(result.folder / "last.pt")["optimizer"]["state"].values()}
     assert len(counts) == 2
     assert min(counts) == -(-max(counts) // 4)

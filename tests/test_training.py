@@ -187,3 +187,10 @@ def test_stock_models_get_recboles_own_result_on_our_items_and_split(train, smal
 
 def test_a_context_aware_model_ranks_like_the_others(train):
     assert train("FM").test["recall@20"] > 0
+
+
+@pytest.mark.parametrize(("model", "options"), [("RecVAE", {}), ("NCL", {"num_clusters": 3})])
+def test_a_stock_model_with_a_trainer_of_its_own_keeps_a_history_and_resumes_exactly(train, model, options):
+    whole, stopped = (train(model, epochs=epochs, use_gpu=False, **options) for epochs in (3, 1))
+    assert len(whole.history) == 3
+    assert recbole_mm.resume(stopped.folder, epochs=3).history == whole.history

@@ -137,5 +137,6 @@ def test_events_seconds_apart_keep_their_order():
     Path("shop/shop.inter").write_text("user_id:token\titem_id:token\ttimestamp:float\n" + rows)
     options = {"load_col": {"inter": ["user_id", "item_id", "timestamp"]}}
     part = MultiModalDataset(Settings("BPR", Path("shop").absolute(), options=options)).build()[0]
-    events = [(user, int(part.item_ids[item - 1])) for user, item in zip(*part.in_time_order(), strict=True)]
+    columns = part.events.users.tolist(), part.events.items.tolist()
+    events = [(user, int(part.item_ids[item - 1])) for user, item in zip(*columns, strict=True)]
     assert events == sorted(events)

@@ -5,3 +5,4 @@ id_share: 0.05
 dropout: 0.1
 reg_weight: 0.01
 learning_rate: 0.01
+wide_map_interval: 10

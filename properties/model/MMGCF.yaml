@@ -4,3 +4,4 @@ weighting: equal
 join: sum
 edge_dropout: 0.2
 reg_weight: 0.001
+wide_map_interval: 10

@@ -6,3 +6,4 @@ temperature: 0.2
 dropout: 0.3
 text_weight: 0.9
 weight_decay: 1.0e-4
+wide_map_interval: 10

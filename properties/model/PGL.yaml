@@ -10,3 +10,4 @@ contrastive_weight: 0.05             # MMRec ships 0
 temperature: 0.2
 learning_rate_decay: 0.96
 trainable_features: true             # the only weights that an item has of its own
+wide_map_interval: 10

@@ -10,7 +10,6 @@ from recbole_mm.blocks.held import Held
 from recbole_mm.blocks.repeats import distinct
 
 Xavier = Literal["uniform", "normal"]
-WIDE = 1024
 
 
 def _start(weight: Tensor, xavier: Xavier) -> Tensor:
@@ -18,11 +17,26 @@ def _start(weight: Tensor, xavier: Xavier) -> Tensor:
 
 
 def table(rows: int, *widths: int, xavier: Xavier = "uniform", trainable: bool = True) -> nn.Parameter:
-    """One table for each width, side by side."""
+    """An embedding table with Xavier's initialisation.
+
+    Args:
+        rows: The number of rows, with the padding.
+        *widths: The width, or those of several tables that lie side by side and are initialised apart.
+        xavier: The distribution to draw from.
+        trainable: Whether training changes it.
+    """
     return nn.Parameter(torch.cat([_start(torch.empty(rows, width), xavier) for width in widths], dim=1), trainable)
 
 
 def affine(inputs: int, outputs: int, xavier: Xavier | None = None, *, bias: bool = True) -> nn.Linear:
+    """A linear layer.
+
+    Args:
+        inputs: The width of its input.
+        outputs: The width of its output.
+        xavier: The distribution of Xavier's initialisation, or None for torch's own.
+        bias: Whether it adds a bias.
+    """
     layer = nn.Linear(inputs, outputs, bias)
     if xavier:
         _start(layer.weight, xavier)
@@ -30,11 +44,22 @@ def affine(inputs: int, outputs: int, xavier: Xavier | None = None, *, bias: boo
 
 
 def gate(width: int) -> nn.Module:
+    """A square linear layer and a sigmoid.
+
+    Args:
+        width: The width of its input and output.
+    """
     return nn.Sequential(nn.Linear(width, width), nn.Sigmoid())
 
 
 class FeatureMap(nn.Module):
-    """One modality's features through `layer`. Trainable features start at the given values."""
+    """One modality's features through a layer.
+
+    Args:
+        features: A row for each item.
+        layer: What maps them.
+        trainable: Whether training changes the features too.
+    """
 
     features: Tensor
 
@@ -47,7 +72,11 @@ class FeatureMap(nn.Module):
             self.register_buffer("features", features, persistent=False)
 
     def forward(self, items: Tensor | None = None) -> Tensor:
-        """For all items, or for these."""
+        """The mapped features.
+
+        Args:
+            items: The items' numbers, or None for all.
+        """
         if self.held is not None and self.held.pending is not None:
             [mapped] = self.held(lambda: [self.layer(self.features)])
             return mapped if items is None else mapped.index_select(0, items)
@@ -57,13 +86,16 @@ class FeatureMap(nn.Module):
         return self.layer(self.features.index_select(0, found.ids)).index_select(0, found.position)
 
 
-def has_wide_frozen_features(model: nn.Module) -> bool:
-    maps = (module for module in model.modules() if isinstance(module, FeatureMap))
-    return any(module.held is not None and module.features.shape[1] >= WIDE for module in maps)
-
-
 class FeatureMaps(nn.ModuleList):
-    """An affine map to `width` for each modality."""
+    """A linear map for each modality. Calling it gives a list with each modality's mapped features.
+
+    Args:
+        features: Each modality's matrix, with a row for each item.
+        width: The width of the mapped features.
+        xavier: The distribution of Xavier's initialisation, or None for torch's own.
+        bias: Whether each map adds a bias.
+        trainable: Whether training changes the features too.
+    """
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from recbole_mm.registry import PLAIN_MODELS, model_class, model_names
+from recbole_mm.registry import PLAIN_MODELS, is_multi_modal, model_class, model_names
 
 
 def add_to(commands: Any) -> None:
@@ -12,6 +12,16 @@ def add_to(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     for name in (*model_names(), *PLAIN_MODELS):
-        summary = (model_class(name).__doc__ or "").strip().partition("\n")[0]
-        print(f"{name:<12}{summary}")
+        model = model_class(name)
+        summary = (model.__doc__ or "").strip().partition("\n")[0]
+        print(f"{name:<12}{summary}", *_capabilities(model) if is_multi_modal(model) else ())
     print("\nRecBole's general and context-aware models run too, on the same split: BPR, LightGCN, EASE ...")
+
+
+def _capabilities(model: Any) -> list[str]:
+    declared = {
+        "It reads histories.": model.reads_histories,
+        "It encodes new items.": model.encodes_new_items,
+        "It has no vectors to export.": not model.exports_vectors,
+    }
+    return [sentence for sentence, holds in declared.items() if holds]

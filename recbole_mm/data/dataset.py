@@ -16,6 +16,7 @@ from recbole.utils import FeatureType
 from scipy import sparse
 
 from dataset_converters.errors import InputError, nearest
+from recbole_mm.blocks.histories import Histories
 from recbole_mm.data import masks
 from recbole_mm.data.atomic import AtomicFile
 from recbole_mm.data.content import Content, file_digest
@@ -26,7 +27,7 @@ from recbole_mm.options import choice, refusals
 
 logger = logging.getLogger(__name__)
 
-_TIME_RANK = "time rank"  # RecBole holds times in single precision, to which today's are equal if two minutes apart
+_EXACT_TIME = "exact time"  # RecBole holds times in single precision, to which today's are equal if two minutes apart
 
 
 class Digests(NamedTuple):
@@ -46,6 +47,7 @@ class MultiModalDataset(Dataset):
     negative_pairs: pd.DataFrame  # the interactions that `threshold` or a label of 0 rules out, in the users' own ids
     cold_pairs: pd.DataFrame  # the interactions that `cold_share` held out, in the users' own ids
     _parts: Sequence["MultiModalDataset"] = ()
+    _earlier_parts: Sequence["MultiModalDataset"]
     item_feat: Any
     file_size_list: Any
 
@@ -85,12 +87,23 @@ class MultiModalDataset(Dataset):
         matrix.data[:] = 1
         return matrix
 
-    def in_time_order(self) -> tuple[np.ndarray, np.ndarray]:
-        """This part's users and items, sorted by user and then, if there are times, by time."""
-        users, items = (self.inter_feat[field].numpy() for field in (self.uid_field, self.iid_field))
-        times = [self.inter_feat[_TIME_RANK].numpy()] if _TIME_RANK in self.inter_feat else []
-        order = np.lexsort([*times, users])
-        return users[order], items[order]
+    @cached_property
+    def events(self) -> Histories:
+        """This part's interactions, by user and then by time."""
+        return self._events_of(self)
+
+    @cached_property
+    def earlier_events(self) -> Histories:
+        """What a model may know when this part is ranked: the events of training and, at the test, of validation."""
+        return self._events_of(*self._earlier_parts)
+
+    def _events_of(self, *parts: "MultiModalDataset") -> Histories:
+        users, items = (torch.cat([part.inter_feat[field] for part in parts]) for field in self._pair_fields)
+        timed = _EXACT_TIME in self.inter_feat
+        times = (
+            torch.cat([part.inter_feat[_EXACT_TIME] for part in parts]) if timed else torch.zeros(len(users)).double()
+        )
+        return Histories.of(users, items, times, self.user_num)
 
     def fingerprint(self) -> str:
         """Changes when the ids, their order or this part's pairs do."""
@@ -149,6 +162,7 @@ class MultiModalDataset(Dataset):
         if not len(train) or not len(valid) + len(test):
             raise InputError("The split leaves nothing to train or to test on. Some users need 3 or more interactions.")
         train.train_pairs = valid.train_pairs = test.train_pairs = train.pairs()
+        valid._earlier_parts, test._earlier_parts = [train], [train, valid]
         valid.history, test.history = (
             masks.history(part, train.train_pairs, valid.pairs(), self.config) for part in ("valid", "test")
         )
@@ -158,7 +172,7 @@ class MultiModalDataset(Dataset):
         rows = self.inter_feat
         super()._change_feat_format()
         if self.time_field in rows:
-            self.inter_feat[_TIME_RANK] = torch.from_numpy(np.unique(rows[self.time_field], return_inverse=True)[1])
+            self.inter_feat[_EXACT_TIME] = torch.from_numpy(rows[self.time_field].to_numpy(np.float64, copy=True))
 
     def _drop_rows(self, dropped: pd.Series) -> pd.DataFrame:
         """Returns their pairs."""

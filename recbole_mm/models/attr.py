@@ -42,7 +42,7 @@ class ATTR(MultiModalRecommender):
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         width, length = self.options.embedding_size, self.options.history_size
-        users, items = dataset.in_time_order()
+        users, items = dataset.events.users.numpy(), dataset.events.items.numpy()
 
         def windows(owners: np.ndarray, ends: np.ndarray) -> Tensor:
             places = ends[:, None] + np.arange(-length, 0)

@@ -1,8 +1,11 @@
 """What every model shares: RecBole's three methods, made from a model's vectors and loss."""
 
-from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 from recbole.model.abstract_recommender import GeneralRecommender
@@ -11,24 +14,37 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from dataset_converters.errors import InputError
-from recbole_mm.allocator import keep_freed_memory
 from recbole_mm.blocks import layers
+from recbole_mm.blocks.fold_in import FoldIn
 from recbole_mm.blocks.held import Held
+from recbole_mm.blocks.histories import Query
 from recbole_mm.blocks.losses import dot
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.sparse import Redrawn
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.data.new_items import NewItems
 from recbole_mm.features import frozen
 from recbole_mm.model_options import FeatureMapOptions, ModelOptions, declare_options
+from recbole_mm.models.trained import Trained, by_neighbours
 from recbole_mm.options import Options
+from recbole_mm.registry import MultiModal
 
 
-class Batch(NamedTuple):
-    """Users, an item that each one has, and an item that each one has not."""
+@dataclass(frozen=True)
+class Batch:
+    """The examples of one training step.
+
+    Attributes:
+        users: Each example's user.
+        positives: An item that the user has.
+        negatives: An item that the user does not have.
+        query: For a model that reads histories, each user's events before the positive.
+    """
 
     users: Tensor
     positives: Tensor
     negatives: Tensor
+    query: Query | None = None
 
     @property
     def items(self) -> Tensor:
@@ -36,32 +52,55 @@ class Batch(NamedTuple):
         return torch.cat([self.positives, self.negatives])
 
     def rows(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The three sets of rows from a table of users and a table of items."""
+        """Look up the users, the positives and the negatives.
+
+        Args:
+            users: A table with a row for each user.
+            items: A table with a row for each item.
+        """
         positives, negatives = items.index_select(0, self.items).chunk(2)
         return users.index_select(0, self.users), positives, negatives
 
 
-class MultiModalRecommender(GeneralRecommender):
-    """Subclasses give `vectors` and `loss`. Row 0 of users and of items is RecBole's padding."""
+class MultiModalRecommender(GeneralRecommender, MultiModal):
+    """The base of a model. A subclass gives `vectors` and `loss`. Row 0 of users and of items is RecBole's padding.
 
-    multi_modal = True
-    reads_negatives = True  # whether the loss uses the batch's negatives
-    reads_fields = False  # whether it uses `item_fields` or `user_fields`
+    Args:
+        config: The run's settings.
+        dataset: The training part of the dataset.
+
+    Attributes:
+        reads_negatives: Whether the loss uses the batch's negatives.
+        reads_fields: Whether the model uses `item_fields` or `user_fields`.
+        reads_histories: Whether it scores from a query's history. `HistoryRecommender` does.
+        encodes_new_items: Whether it has a `with_new_items` of its own.
+        exports_vectors: Whether every score is a dot product, so that `export` can write the vectors.
+        options: The typed options. A subclass declares its own by annotating this with their class.
+        defaults: Default settings, for a subclass with no file in `properties/model`. New names become options.
+    """
+
+    reads_negatives: ClassVar[bool] = True
+    reads_fields: ClassVar[bool] = False
+    reads_histories: ClassVar[bool] = False
+    encodes_new_items: ClassVar[bool] = False
+    exports_vectors: ClassVar[bool] = True
+
     input_type = InputType.PAIRWISE
-    options: ModelOptions  # a subclass declares its options by annotating this with their class
-    defaults: ClassVar[dict[str, Any]] = {}  # for a subclass with no file in properties/model; new names become options
+    options: ModelOptions
+    defaults: ClassVar[dict[str, Any]] = {}
     options_class: ClassVar[type[ModelOptions]] = FeatureMapOptions
     class_defaults: ClassVar[dict[str, Any]] = {}  # those written in the class of options
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.options_class, cls.class_defaults = declare_options(cls, MultiModalRecommender)
+        cls.encodes_new_items |= "with_new_items" in vars(cls)
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        keep_freed_memory()
         self.config, self.options = config, self.options_class.read(config)
         self.fingerprint, self.modality_names = dataset.fingerprint(), list(dataset.content)
+        self.train_pairs = dataset.pairs()
         self.held = Held()  # for the layers that follow its frozen features, and read nothing else
         self._kept: tuple[Tensor, Tensor] | None = None
 
@@ -70,7 +109,49 @@ class MultiModalRecommender(GeneralRecommender):
         raise NotImplementedError
 
     def loss(self, batch: Batch) -> Tensor:
+        """The number that a training step lowers.
+
+        Args:
+            batch: The step's examples.
+        """
         raise NotImplementedError
+
+    @torch.no_grad()
+    def score_query(self, query: Query) -> Tensor:
+        """A row of scores over all items for each row of a query.
+
+        A user with training interactions is scored from the tables, and anyone else by fold-in from the history.
+
+        Args:
+            query: Users, histories, or both.
+        """
+        scorer, users, items = self.as_scorer(), query.users.cpu().numpy(), query.items.cpu().numpy()
+        scores = scorer.scores(users)
+        if len(new := np.flatnonzero((users == 0) | scorer.untrained_users(self.train_pairs)[users])):
+            rows, places = items[new].nonzero()
+            entries = np.ones(len(rows), np.float32), (rows, items[new][rows, places])
+            histories = sparse.csr_matrix(entries, (len(new), self.n_items)).sign()
+            scores[new] = FoldIn(scorer, self.train_pairs).visitors(histories).scores(np.arange(len(new)))
+        return scores
+
+    @staticmethod
+    def with_new_items(trained: Trained, new: NewItems) -> Scorer:
+        """A stored model's scorer, with a further column for each new item. By default, from content neighbours.
+
+        Args:
+            trained: The stored settings, weights and vectors.
+            new: The new items' content and fields.
+        """
+        return by_neighbours(trained, new)
+
+    @staticmethod
+    def field_values(trained: Trained) -> dict[str, list]:
+        """The item fields that `with_new_items` reads, each with the categories or bin edges of training.
+
+        Args:
+            trained: The stored settings, weights and vectors.
+        """
+        return {}
 
     def start_epoch(self) -> None:
         """Called by our trainer before each epoch."""
@@ -81,14 +162,22 @@ class MultiModalRecommender(GeneralRecommender):
         """Called by our trainer after each step of the optimiser."""
 
     def before_validation(self, held_out: sparse.csr_matrix) -> None:
-        """Called by our trainer, in evaluation mode, with the validation pairs. It never gives the test's."""
+        """Called by our trainer, in evaluation mode, before each validation.
+
+        Args:
+            held_out: The users x items matrix of validation pairs. The test's are never given.
+        """
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """The optimiser's groups; override to give some parameters their own `lr`."""
         return [{"params": list(self.parameters())}]
 
     def parameters_except(self, others: Iterable[Tensor]) -> list[nn.Parameter]:
-        """For the first of `parameter_groups`, so that a parameter which a subclass adds is trained too."""
+        """For the first of `parameter_groups`, so that a parameter which a subclass adds is trained too.
+
+        Args:
+            others: The parameters of the other groups.
+        """
         taken = set(others)
         return [weight for weight in self.parameters() if weight not in taken]
 
@@ -97,6 +186,10 @@ class MultiModalRecommender(GeneralRecommender):
         """One vector an item for each modality, from the frozen encoders or from the dataset's files.
 
         The padding, and each item that lacks a modality, has the mean of the others.
+
+        Args:
+            config: The run's settings.
+            dataset: The dataset whose items to encode.
         """
         return frozen.all_features(dataset.required_content(), config)
 
@@ -105,10 +198,8 @@ class MultiModalRecommender(GeneralRecommender):
 
     def modality_vectors(self) -> dict[str, Tensor]:
         """Each modality's item vectors in the space that they share, if there is one. The report plots them."""
-        project = getattr(self, "project", None)
-        return (
-            dict(zip(self.modality_names, project(), strict=False)) if isinstance(project, layers.FeatureMaps) else {}
-        )
+        maps = [child for child in self.children() if isinstance(child, layers.FeatureMaps)]
+        return dict(zip(self.modality_names, maps[0](), strict=False)) if maps else {}
 
     def everyone(self) -> tuple[Tensor, Tensor]:
         """All user numbers and all item numbers."""
@@ -141,7 +232,10 @@ class MultiModalRecommender(GeneralRecommender):
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         self._kept = None
-        return self.loss(Batch(interaction[self.USER_ID], interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID]))
+        return self.loss(self._batch(interaction))
+
+    def _batch(self, interaction: Interaction) -> Batch:
+        return Batch(interaction[self.USER_ID], interaction[self.ITEM_ID], interaction[self.NEG_ITEM_ID])
 
     def predict(self, interaction: Interaction) -> Tensor:
         users, items = self.final_vectors()
@@ -154,11 +248,18 @@ class MultiModalRecommender(GeneralRecommender):
     def final_vectors(self) -> tuple[Tensor, Tensor]:
         """`vectors` in evaluation mode, computed once until training goes on or weights are loaded."""
         if self._kept is None:
-            was_training = self.training
-            super().train(False)
-            self._kept = self.vectors()
-            super().train(was_training)
+            with self._evaluating():
+                self._kept = self.vectors()
         return self._kept
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        was_training = self.training
+        super().train(False)
+        try:
+            yield
+        finally:
+            super().train(was_training)
 
     def train(self, mode: bool = True) -> "MultiModalRecommender":
         if mode:

@@ -37,6 +37,7 @@ class ItemKNNCBF(MultiModalRecommender):
 
     options: ItemKNNCBFOptions
     reads_negatives = False
+    exports_vectors = False
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

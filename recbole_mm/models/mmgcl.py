@@ -69,7 +69,7 @@ class MMGCL(MultiModalRecommender):
         if self.options.contrast == "views":
             contrast = self.contrast_views(view, start, (users, positives, negatives), batch)
         else:
-            contrast = 2 * losses.info_nce(*view, self.options.temperature, ids=batch[:2])
+            contrast = 2 * losses.info_nce(*view, self.options.temperature, ids=(batch.users, batch.positives))
         return loss + self.options.contrastive_weight * contrast
 
     def contrast_views(

@@ -62,7 +62,9 @@ class SLMRec(MultiModalRecommender):
 
     def loss(self, batch: Batch) -> Tensor:
         users, items = self.encode(batch.users, batch.positives)
-        loss = losses.info_nce(*self.channels.read(users, items), self.options.temperature, ids=batch[:2])
+        loss = losses.info_nce(
+            *self.channels.read(users, items), self.options.temperature, ids=(batch.users, batch.positives)
+        )
         anchor, *modalities = items.chunk(self.channels.count, dim=1)
         for id_head, head, rows in zip(self.id_heads, self.modality_heads, modalities, strict=True):
             anchor = id_head(anchor)

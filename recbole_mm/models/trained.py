@@ -16,6 +16,7 @@ from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.new_items import NewItems
 from recbole_mm.features import frozen
 from recbole_mm.options import Options
+from recbole_mm.registry import is_multi_modal
 
 NEIGHBOURS = 20
 _PROBE_USERS, _PROBE_ITEMS = 500, 2000
@@ -73,17 +74,13 @@ def encode(module: nn.Module, new: NewItems, chunk_size: int) -> Tensor:
     return torch.cat([module(items) for items in torch.arange(1, len(new.ids) + 1).split(chunk_size)])
 
 
-def encodes_new_items(model: type) -> bool:
-    return hasattr(model, "with_new_items")
-
-
 @torch.no_grad()
-def with_new_items(model: type, trained: Trained, new: NewItems) -> Scorer:
+def with_new_items(model: Any, trained: Trained, new: NewItems) -> Scorer:
     """The scorer with a column for each new item: the model's own way if it has one."""
     if not new.content and not new.fields:
         raise InputError("The run has no item content, so nothing tells it what a new item is like.")
     with torch.random.fork_rng(devices=[]):
-        return getattr(model, "with_new_items", by_neighbours)(trained, new)
+        return model.with_new_items(trained, new) if is_multi_modal(model) else by_neighbours(trained, new)
 
 
 def by_neighbours(trained: Trained, new: NewItems) -> Scorer:

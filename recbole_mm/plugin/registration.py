@@ -1,7 +1,6 @@
 """Lets RecBole find our defaults, dataset, trainer and checkpoints. Stock models on stock data see none."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -94,6 +93,15 @@ def _add_trainers(module: ModuleType) -> None:
     _serve_per_model(module, "Trainer", _trainer_class)
 
 
+@after_import("recbole.utils.utils")
+def _keep_curves_with_the_run(module: ModuleType) -> None:
+    @wrap(module, "get_tensorboard")
+    def get_tensorboard(original: Callable[..., Any], logger: Any) -> Any:
+        from recbole_mm.training.logs import current_curves
+
+        return current_curves.get() or original(logger)
+
+
 @after_import("recbole.data.utils")
 def _share_data_and_split(module: ModuleType) -> None:
     """Stock models get the same items, split and masking as ours, and no saved pickle is picked up."""
@@ -132,10 +140,3 @@ def _read_plain_checkpoints(module: ModuleType) -> None:
         torch_load = torch.load
         with replaced(torch, "load", load_once):
             return original(model_file)
-
-
-def curves_to(writer: Any) -> AbstractContextManager[None]:
-    """Trainers made inside this context give their curves to `writer`, and make no folder for them."""
-    from recbole.trainer import trainer
-
-    return replaced(trainer, "get_tensorboard", lambda _: writer)

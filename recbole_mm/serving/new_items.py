@@ -18,6 +18,7 @@ from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
 from recbole_mm.data.fields import Field
 from recbole_mm.data.new_items import NewItems
 from recbole_mm.options import as_list
+from recbole_mm.registry import is_multi_modal
 from recbole_mm.serving.stored_run import StoredRun
 
 
@@ -50,7 +51,7 @@ def read_new_items(
     content = {
         name: _vectors(features.get(name), ids, int(width)) if width else by_kind[name] for name, width in kinds.items()
     }
-    coding = run.trained.weights.get("fields._extra_state", {}).get("coding", {})
+    coding = config.model_class.field_values(run.trained) if is_multi_modal(config.model_class) else {}
     fields = {name: _field(table, name, values) for name, values in coding.items()}
     if not fields:
         blank = ~np.logical_or.reduce(

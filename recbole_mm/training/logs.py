@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -56,3 +57,16 @@ class Curves:
 
     def flush(self) -> None:
         """Nothing is buffered."""
+
+
+current_curves: ContextVar[Curves | None] = ContextVar("current_curves", default=None)
+
+
+@contextmanager
+def curves_to(folder: Path) -> Iterator[None]:
+    """Trainers made inside this context write their curves to `folder`, in place of RecBole's log_tensorboard."""
+    token = current_curves.set(Curves(folder))
+    try:
+        yield
+    finally:
+        current_curves.reset(token)

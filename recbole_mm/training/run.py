@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from recbole.data import data_preparation
-from recbole.utils import get_trainer, init_seed
+from recbole.utils import init_seed
 
 import recbole_mm
 from dataset_converters.errors import InputError
@@ -24,9 +24,7 @@ from recbole_mm.data.content import ReadyVectors
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.defaults import SYNTHETIC, source_of
 from recbole_mm.features import usage
-from recbole_mm.models.trained import encodes_new_items
 from recbole_mm.ownership import locked
-from recbole_mm.plugin.registration import curves_to
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.settings import Settings
@@ -35,10 +33,12 @@ from recbole_mm.training.batches import Batches, has_plain_negatives
 from recbole_mm.training.cold import chance_recall, cold_targets, cold_tests
 from recbole_mm.training.cold_users import ColdUsers
 from recbole_mm.training.identity import PLACES, Identity
-from recbole_mm.training.logs import Curves, logging_to
+from recbole_mm.training.logs import curves_to, logging_to
+from recbole_mm.training.loop import TrainingLoop
 from recbole_mm.training.ranking import Ranking
 from recbole_mm.training.shared import SharedData
 from recbole_mm.training.snapshot import write_snapshot
+from recbole_mm.training.stock_trainer import StockTrainer
 from recbole_mm.training.trainer import MultiModalTrainer
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,21 @@ def train(
     output_dir: Path | str | None = None,
     **options: Any,
 ) -> Result:
-    """Train `model` (UGT) on `dataset` (demo), choose the best epoch on validation, and test it."""
+    """Train a model, choose its best epoch on validation, and test it.
+
+    Args:
+        model: One of `recbole-mm models`, a registered model, or one of RecBole's. The default is UGT.
+        dataset: A dataset's name or the path of its folder. The default is the synthetic `demo`.
+        config_files: YAML files of settings. A later one overrides an earlier one.
+        output_dir: The run folder, which must be new or empty. The default is a new folder under `runs`.
+        **options: Settings, which override those of the files.
+
+    Returns:
+        The figures that the run folder's `result.json` holds.
+
+    Raises:
+        InputError: A setting or an input file is wrong.
+    """
     with processes.joined():
         with processes.first_on_each_machine():
             config = Settings(model, dataset, config_files, options)
@@ -79,7 +93,19 @@ def _start(folder: RunFolder, config: Settings) -> Result:
 
 
 def resume(run: Path | str, *, config_files: Sequence[Path | str] = (), **options: Any) -> Result:
-    """Go on from the last finished epoch. On a CPU the result is that of a run which never stopped."""
+    """Go on from a run's last finished epoch. On a CPU the result is that of a run which never stopped.
+
+    Args:
+        run: The run folder.
+        config_files: YAML files of settings.
+        **options: New values of `epochs` and `stopping_step`, or of settings that name a place or a device.
+
+    Returns:
+        The figures that the run folder's `result.json` holds.
+
+    Raises:
+        InputError: Another setting, the data or the model's code has changed since the run began.
+    """
     folder = RunFolder.existing(run)
     stored = reopening.stored_settings(folder, {"use_gpu": False, "log_wandb": False}).resolved()
     config = reopening.stored_settings(folder, options, config_files)
@@ -176,6 +202,7 @@ def _described(folder: RunFolder, config: Settings, dataset: MultiModalDataset) 
     sizes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
     synthetic = " (synthetic)" * source.startswith(SYNTHETIC)
     logger.info("%s on %s%s: %s.", config["model"], config["dataset"], synthetic, sizes)
+    encodes_new_items = is_multi_modal(config.model_class) and config.model_class.encodes_new_items
     return Result(
         folder.path,
         config["model"],
@@ -190,7 +217,7 @@ def _described(folder: RunFolder, config: Settings, dataset: MultiModalDataset) 
         versions={"recbole-mm": recbole_mm.__version__} | {name: version(name) for name in ("recbole", "torch")},
         hardware=_hardware(config["device"]),
         source=source,
-        cold_by_neighbours=bool(config["cold_share"]) and not encodes_new_items(config.model_class),
+        cold_by_neighbours=bool(config["cold_share"]) and not encodes_new_items,
     )
 
 
@@ -216,9 +243,7 @@ def _own_wandb_run() -> Iterator[None]:
             started.finish()
 
 
-def _test(
-    folder: RunFolder, trainer: MultiModalTrainer, parts: list[MultiModalDataset], data: Any, result: Result
-) -> None:
+def _test(folder: RunFolder, trainer: TrainingLoop, parts: list[MultiModalDataset], data: Any, result: Result) -> None:
     config, model = trainer.config, trainer.model
     if not data:
         trainer.load_weights(checkpoint.load(folder.best, config["device"]))
@@ -260,12 +285,9 @@ def loaders(config: Settings, dataset: MultiModalDataset) -> tuple[Any, Any, Any
     )
 
 
-def _trainer(config: Settings, model: Any, folder: RunFolder) -> MultiModalTrainer:
-    own = get_trainer(config["MODEL_TYPE"], config["model"])
-    # A stock model's own trainer stays in charge, and reaches ours where it would reach RecBole's.
-    bases = (MultiModalTrainer,) if issubclass(MultiModalTrainer, own) else (own, MultiModalTrainer)
+def _trainer(config: Settings, model: Any, folder: RunFolder) -> TrainingLoop:
     config["checkpoint_dir"] = str(folder.path)
-    with curves_to(Curves(folder.tensorboard)):
-        trainer = type(own.__name__, tuple(dict.fromkeys(bases)), {})(config, model)
+    with curves_to(folder.tensorboard):
+        trainer = (MultiModalTrainer if is_multi_modal(type(model)) else StockTrainer)(config, model)
     trainer.saved_model_file, trainer.resume_file = str(folder.best), folder.last
     return trainer

@@ -1,206 +1,40 @@
-"""RecBole's Trainer with vectorised batches, blocked ranking, safe checkpoints and exact resuming."""
+"""The trainer of our own models."""
 
 import functools
-import logging
 import math
-import secrets
-import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from recbole.data.dataloader import FullSortEvalDataLoader
-from recbole.trainer import Trainer
+from recbole.data.interaction import Interaction
 from scipy import sparse
+from torch import Tensor
 from tqdm import tqdm
 
 from dataset_converters.errors import InputError
-from recbole_mm.blocks import held, layers, processes
+from recbole_mm.allocator import keep_freed_memory
+from recbole_mm.blocks import processes
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.registry import is_multi_modal
-from recbole_mm.training import checkpoint, random_state
+from recbole_mm.training import holding
 from recbole_mm.training.batches import Batches, has_plain_negatives
-from recbole_mm.training.cold_users import ColdUsers
-from recbole_mm.training.ranking import Ranking, hit_table
-
-Metrics = dict[str, float]
-_PROGRESS = (
-    "start_epoch",
-    "cur_step",
-    "best_epoch",
-    "best_valid_score",
-    "best_valid_result",
-    "seconds",
-    "history",
-)
+from recbole_mm.training.loop import TrainingLoop
+from recbole_mm.training.ranking import Ranking
 
 
-class MultiModalTrainer(Trainer):
-    """Trains our models. Stock models keep RecBole's own steps, and gain the rest."""
+class MultiModalTrainer(TrainingLoop):
+    """RecBole's Trainer with vectorised batches and blocked ranking, for a `MultiModalRecommender`."""
 
-    best_valid_score: float
-    best_valid_result: Metrics | None
-    start_epoch: int
-    cur_step: int
-    saved_model_file: str
-    item_tensor: Any
-    _cold: ColdUsers  # of the part that is being evaluated
+    def train_step(self, batch: Interaction) -> Tensor:
+        """Update the weights from one batch, and return its loss."""
+        rows, weight = processes.share_of(len(batch))
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.enable_amp):
+            terms = self.model.calculate_loss(batch[rows].to(self.device))
+            loss = weight * (functools.reduce(torch.add, terms) if isinstance(terms, tuple) else terms)
+        self._update(loss.backward)
+        return loss.detach()
 
-    def __init__(self, config: Any, model: Any) -> None:
-        if not config["single_spec"]:
-            raise InputError(
-                "Leave out nproc and world_size, and start several processes with `torchrun -m recbole_mm train`."
-            )
-        self.fast = is_multi_modal(type(model))
-        super().__init__(config, model)
-        self.logger = logging.getLogger(__name__)
-        # RecBole's names resolve to one second, so quick trials would overwrite each other.
-        self.saved_model_file = self.saved_model_file.removesuffix(".pth") + f"-{secrets.token_hex(3)}.pth"
-        self.resume_file: Path | None = None  # if set, written after every epoch
-        self.best_epoch = 0
-        self.history: list[dict[str, float]] = []
-        self.seconds: dict[str, list[float]] = {"epochs": [], "evaluations": []}
-        self.top_items = torch.empty(0)  # of the latest full ranking
-        self._rankings: dict[Any, Ranking] = {}
-        self._random_state: dict[str, Any] | None = None
-        # Wrapped here, so that stock trainers which override these methods are timed too.
-        self.__dict__.update(
-            _train_epoch=self._timed(self._train_epoch, "epochs"),
-            _valid_epoch=self._timed(self._valid_epoch, "evaluations"),
-        )
-
-    def _timed(self, method: Callable[..., Any], kind: str) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            started = time.perf_counter()
-            result = method(*args, **kwargs)
-            self.seconds[kind].append(round(time.perf_counter() - started, 4))
-            return result
-
-        return timed
-
-    def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
-        if not self.fast:
-            return super()._build_optimizer(**kwargs)
-        optimizer = super()._build_optimizer(**{"params": self.model.parameter_groups()} | kwargs)
-        if isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW):
-            for group in optimizer.param_groups:
-                group["fused"] = True
-        return optimizer
-
-    def fit(
-        self,
-        train_data: Any,
-        valid_data: Any = None,
-        verbose: bool = True,
-        saved: bool = True,
-        show_progress: bool = False,
-        callback_fn: Callable[[int, float], None] | None = None,
-    ) -> tuple[float, Metrics | None]:
-        """Train until `stopping_step` evaluations in a row bring no progress; return the best one."""
-        self.eval_collector.data_collect(train_data)
-        if self.fast and has_plain_negatives(self.config) and not isinstance(train_data, Batches):
-            train_data = Batches(self.config, train_data._dataset)
-        elif self.config["train_neg_sample_args"]["dynamic"]:
-            train_data.get_model(self.model)
-        if self._random_state:
-            random_state.restore(self._random_state, train_data, self.device)
-        if saved and not self.epochs:
-            self._save_checkpoint(-1)
-        while not self.finished:
-            epoch = self.start_epoch
-            loss = self._train_epoch(train_data, epoch, show_progress=show_progress and self.fast)
-            self.train_loss_dict[epoch] = float(np.sum(loss or 0))
-            self.history.append({"epoch": epoch + 1, "loss": self.train_loss_dict[epoch] / len(train_data)})
-            self.start_epoch += 1
-            improved = not valid_data or self.eval_step <= 0  # without validation, the latest epoch is kept
-            if not improved and (self.start_epoch % self.eval_step == 0 or self.start_epoch == self.epochs):
-                improved = self._validate(valid_data)
-            if improved and saved:
-                self._save_checkpoint(epoch)
-            if self.resume_file:
-                checkpoint.save(self._state(epoch) | self._resumable(train_data), self.resume_file)
-            self._report(verbose, improved)
-            if callback_fn and self.valid_metric in self.history[-1]:
-                callback_fn(epoch, self.history[-1][self.valid_metric])
-        self.tensorboard.flush()
-        return self.best_valid_score, self.best_valid_result
-
-    @property
-    def finished(self) -> bool:
-        return self.start_epoch >= self.epochs or self.cur_step > self.stopping_step
-
-    @property
-    def cut_off(self) -> bool:
-        """Whether the cap on epochs, and not the validation, ended the training of a model that learns."""
-        learns = any(entry["loss"] for entry in self.history)
-        return learns and self.best_valid_result is not None and self.cur_step <= self.stopping_step
-
-    def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> Any:
-        if self.fast:
-            part = valid_data._dataset
-            trained = sparse.diags(part.train_pairs.getnnz(axis=1).astype(bool).astype(np.float32))
-            self.model.eval().before_validation(sparse.csr_matrix(trained @ part.pairs()))
-        return super()._valid_epoch(valid_data, show_progress)
-
-    def _validate(self, valid_data: Any) -> bool:
-        score, result = self._valid_epoch(valid_data)
-        self.history[-1] |= result
-        improved = score > self.best_valid_score if self.valid_metric_bigger else score < self.best_valid_score
-        self.cur_step = 0 if improved else self.cur_step + 1
-        if improved:
-            self.best_valid_score, self.best_valid_result = score, result
-        return improved
-
-    def _report(self, verbose: bool, improved: bool) -> None:
-        entry = self.history[-1]
-        for name in entry.keys() - {"epoch"}:
-            self.tensorboard.add_scalar(name, entry[name], entry["epoch"])
-        self.wandblogger.log_metrics({"loss": entry["loss"], "train_step": entry["epoch"]}, head="train")
-        loss = f"{entry['loss']:.{self.config['loss_decimal_place']}f}"
-        line = f"epoch {entry['epoch']:>3}  loss {loss}  {self.seconds['epochs'][-1]:.2f} s"
-        if self.valid_metric in entry:
-            metrics = {name: value for name, value in entry.items() if name not in ("epoch", "loss")}
-            self.wandblogger.log_metrics(metrics | {"valid_step": entry["epoch"]}, head="valid")
-            line += (
-                f"  valid {self.valid_metric} {entry[self.valid_metric]:.4f}  {self.seconds['evaluations'][-1]:.2f} s"
-            )
-        if verbose:
-            self.logger.info("%s%s", line, "  best" if improved else "")
-
-    def _train_epoch(self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False) -> Any:
-        if not self.fast:
-            return super()._train_epoch(train_data, epoch_idx, loss_func, show_progress)
-        self.model.train()
-        processes.agree_on_randomness()
-        self.model.start_epoch()
-        decay = self.config["learning_rate_decay"] ** (epoch_idx / 50)
-        for group in self.optimizer.param_groups:
-            group["lr"] = group.setdefault("initial_lr", group["lr"]) * decay
-        total, steps = torch.zeros((), device=self.device), len(train_data)
-        interval = min(self.config["wide_map_interval"] or 1, steps // 2)
-        batches = tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress)
-        holds = interval > 1 and layers.has_wide_frozen_features(self.model)
-        with held.holding(self.model if holds else None) as release:
-            for step, batch in enumerate(batches, 1):
-                rows, weight = processes.share_of(len(batch))
-                with torch.autocast(self.device.type, torch.bfloat16, enabled=self.enable_amp):
-                    terms = (loss_func or self.model.calculate_loss)(batch[rows].to(self.device))
-                    loss = weight * (functools.reduce(torch.add, terms) if isinstance(terms, tuple) else terms)
-                self._step(loss.backward)
-                if holds and (step % interval == 0 or step == steps):
-                    with held.standing_for(self.optimizer, (step - 1) % interval + 1, interval):
-                        self._step(release)
-                self.model.after_step()
-                total += loss.detach()
-        total = processes.summed(total)
-        if not math.isfinite(total):
-            raise InputError(f"The loss became {total.item()} in epoch {epoch_idx + 1}. Lower the learning rate.")
-        return total.item()
-
-    def _step(self, backward: Callable[[], object]) -> None:
+    def _update(self, backward: Callable[[], object]) -> None:
         self.optimizer.zero_grad()
         backward()
         processes.add_gradients(self.model.parameters())
@@ -208,87 +42,48 @@ class MultiModalTrainer(Trainer):
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
         self.optimizer.step()
 
-    @torch.no_grad()
-    def evaluate(
-        self,
-        eval_data: Any,
-        load_best_model: bool = True,
-        model_file: str | None = None,
-        show_progress: bool = False,
-    ) -> Metrics | None:
-        if not eval_data:
-            return None
-        if load_best_model:
-            self.load_weights(checkpoint.load(model_file or self.saved_model_file, self.device))
-        if isinstance(eval_data, FullSortEvalDataLoader) and isinstance(eval_data._dataset, MultiModalDataset):
-            if eval_data not in self._rankings:
-                self._rankings[eval_data] = Ranking(self.config, eval_data._dataset)
-            eval_data = self._rankings[eval_data]
-        self._cold = ColdUsers(self.model.eval(), eval_data._dataset)
-        if isinstance(eval_data, Ranking):
-            result = self._rank(eval_data)
-            self.wandblogger.log_eval_metrics(result)
-        else:
-            result = super().evaluate(eval_data, load_best_model=False)
-        return {name: float(value) for name, value in result.items()}
+    def _train_epoch(self, train_data: Any, epoch_idx: int, show_progress: bool = False) -> float:
+        keep_freed_memory()
+        self.model.train()
+        processes.agree_on_randomness()
+        self.model.start_epoch()
+        decay = self.model.options.learning_rate_decay ** (epoch_idx / 50)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group.setdefault("initial_lr", group["lr"]) * decay
+        total = torch.zeros((), device=self.device)
+        with holding.wide_layers(self.model, self.optimizer, len(train_data), self._update) as count_step:
+            for batch in tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress):
+                total += self.train_step(batch)
+                count_step()
+                self.model.after_step()
+        total = processes.summed(total)
+        if not math.isfinite(total):
+            raise InputError(f"The loss became {total.item()} in epoch {epoch_idx + 1}. Lower the learning rate.")
+        return total.item()
 
-    def _rank(self, ranking: Ranking) -> Metrics:
-        self.tot_item_num, k = ranking.dataset.item_num, max(self.config["topk"])
-        self.item_tensor = ranking.dataset.get_item_feature().to(self.device)
-        collector = self.eval_collector
-        needs_all_scores = collector.register.need("rec.meanrank") or collector.register.need("rec.score")
-        lists = [ranking.lists(self._cold.scorer, k)] if self.fast else []
-        for block in ranking if needs_all_scores or not self.fast else ():
-            users, scores, *relevant = self._full_sort_batch_eval(block)
-            if not self.fast:
-                lists.append(scores.topk(k).indices)  # models such as Pop give ties, which must fall as in RecBole
-            if needs_all_scores:
-                collector.eval_batch_collect(scores, users, *relevant)
-        self.top_items = torch.cat(lists).cpu()
-        collector.data_struct.set("rec.items", self.top_items)
-        collector.data_struct.set("rec.topk", torch.from_numpy(hit_table(ranking.relevant, self.top_items)))
-        return self.evaluator.evaluate(collector.get_data_struct())
+    def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
+        optimizer = super()._build_optimizer(**{"params": self.model.parameter_groups()} | kwargs)
+        if isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW):
+            for group in optimizer.param_groups:
+                group["fused"] = True
+        return optimizer
 
-    def _full_sort_batch_eval(self, batched_data: Any) -> Any:
-        users, scores, *relevant = super()._full_sort_batch_eval(batched_data)
-        return users, self._cold.rescored(users[self.config["USER_ID_FIELD"]], scores), *relevant
+    def _batches(self, train_data: Any) -> Any:
+        if has_plain_negatives(self.config) and not isinstance(train_data, Batches):
+            return Batches(self.config, train_data._dataset)
+        return super()._batches(train_data)
 
-    def _neg_sample_batch_eval(self, batched_data: Any) -> Any:
-        pairs, scores, *relevant = super()._neg_sample_batch_eval(batched_data)
-        if scores.dim() == 2:  # otherwise labels are predicted, and no list is made
-            users = pairs[self.config["USER_ID_FIELD"]].cpu()
-            scores = self._cold.rescored(users.new_zeros(len(scores)).index_put_((batched_data[1],), users), scores)
-        return pairs, scores, *relevant
+    def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> Any:
+        part = valid_data._dataset
+        self._turn_to(part)
+        trained = sparse.diags(part.train_pairs.getnnz(axis=1).astype(bool).astype(np.float32))
+        self.model.before_validation(sparse.csr_matrix(trained @ part.pairs()))
+        return super()._valid_epoch(valid_data, show_progress)
 
-    def _state(self, epoch: int) -> dict[str, Any]:
-        weights = {"state_dict": self.model.state_dict(), "other_parameter": self.model.other_parameter()}
-        return {
-            "config": self.config,
-            "epoch": epoch,
-            **weights,
-            **{name: getattr(self, name) for name in _PROGRESS},
-        }
+    def _turn_to(self, part: MultiModalDataset) -> None:
+        if self.model.reads_histories:
+            self.model.look_back_on(part.earlier_events)
+        super()._turn_to(part)
 
-    def _resumable(self, train_data: Any = None) -> dict[str, Any]:
-        return {"optimizer": self.optimizer.state_dict(), "random": random_state.capture(train_data, self.device)}
-
-    def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
-        self.best_epoch = epoch + 1
-        # Where there is a file to resume from, the best weights need not carry the optimiser too.
-        state = self._state(epoch) | ({} if self.resume_file else self._resumable())
-        checkpoint.save(state, kwargs.get("saved_model_file", self.saved_model_file))
-
-    def resume_checkpoint(self, resume_file: Path | str) -> None:
-        state = checkpoint.load(resume_file, self.device)
-        if not self.resume_file:
-            self.saved_model_file = str(resume_file)
-        self.load_weights(state)
-        if "optimizer" in state:
-            self.optimizer.load_state_dict(state["optimizer"])
-        self._random_state = state.get("random")
-        self.__dict__.update({name: state[name] for name in _PROGRESS})
-        self.logger.info("Resuming after epoch %d.", self.start_epoch)
-
-    def load_weights(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["state_dict"])
-        self.model.load_other_parameter(state["other_parameter"])
+    def _top_items(self, ranking: Ranking, k: int) -> Tensor:
+        return ranking.lists(self._cold.scorer, k)

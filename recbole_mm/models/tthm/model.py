@@ -153,9 +153,13 @@ class TTHM(MultiModalRecommender):
         return weights.scatter_add_(1, hard, counted.float())
 
     @staticmethod
+    def field_values(trained: Trained) -> dict[str, list]:
+        return trained.weights["fields._extra_state"]["coding"]
+
+    @staticmethod
     def with_new_items(trained: Trained, new: NewItems) -> Scorer:
         config, weights, count = trained.config, trained.weights, len(new.ids)
-        options, coding = TTHMOptions.read(config), weights["fields._extra_state"]["coding"]
+        options, coding = TTHMOptions.read(config), TTHM.field_values(trained)
         fields = FieldEmbedding(new.fields, count + 1, options.branch_size, config, coding)
         parts = [torch.zeros(count, options.id_size), trained.load(fields, "fields.")()[1:]]
         if new.content:
