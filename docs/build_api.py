@@ -60,10 +60,12 @@ def _functions(module: Any) -> list[Any]:
 
 
 def methods(thing: Any) -> dict[str, Any]:
-    """The public methods of the two main classes, without those that only override torch's or RecBole's."""
-    if thing not in (recbole_mm.Recommender, recbole_mm.MultiModalRecommender):
+    """The public methods of a class in `recbole_mm.__all__`. Those of torch or of another public class are left out."""
+    exported = [getattr(recbole_mm, name) for name in recbole_mm.__all__]
+    if thing not in exported or not inspect.isclass(thing) or dataclasses.is_dataclass(thing):
         return {}
-    ours = [base for base in thing.__mro__ if base.__module__.startswith("recbole_mm.")]
+    private = (base for base in thing.__mro__ if base.__module__.startswith("recbole_mm.") and base not in exported)
+    ours = [thing, *private]
     inherited = {name for base in thing.__mro__ if base not in ours for name in vars(base)}
     found = {name: getattr(thing, name) for base in ours for name in vars(base) if name not in inherited}
     return {

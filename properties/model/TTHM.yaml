@@ -1,7 +1,7 @@
 embedding_size: 64
 learning_rate: 0.005
 train_batch_size: 4096
-stopping_step: 50                    # on small data it first learns popularity, then dips, then learns tastes
+stopping_step: 50                    # on small data it first learns popularity, then dips, then learns preferences
 
 # Towers
 id_size: 64

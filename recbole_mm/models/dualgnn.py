@@ -59,7 +59,7 @@ class DualGNN(MultiModalRecommender):
         return users.sum(1), items.sum(1)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        starts = [torch.cat([users, project()]) for users, project in zip(self.tastes, self.project, strict=True)]
+        starts = [torch.cat([tastes, project()]) for tastes, project in zip(self.tastes, self.project, strict=True)]
         start = functional.normalize(torch.stack(starts, dim=1), dim=2)
         nodes = graphs.propagate(self.graph, start.flatten(1), self.options.n_layers, combine="sum")
         users, items = self.split(nodes.view_as(start))
@@ -67,8 +67,8 @@ class DualGNN(MultiModalRecommender):
         return users + self.user_graph @ users, items
 
     def loss(self, batch: Batch) -> Tensor:
-        preferences = (table.index_select(0, batch.users) for table in self.tastes)
-        penalty = losses.mean_square(*preferences, self.modality_weights)
+        tastes = (table.index_select(0, batch.users) for table in self.tastes)
+        penalty = losses.mean_square(*tastes, self.modality_weights)
         return losses.bpr(*batch.rows(*self.vectors()), base=2) + self.options.reg_weight * penalty
 
 

@@ -44,8 +44,8 @@ class GRCN(MultiModalRecommender):
     def nodes(self, features: list[Tensor]) -> list[Tensor]:
         """The parts of Y."""
         contents, attentions = [], []
-        for preferences, projected in zip(self.tastes, features, strict=True):
-            users, items = losses.unit(preferences), losses.unit(functional.leaky_relu(projected))
+        for tastes, projected in zip(self.tastes, features, strict=True):
+            users, items = losses.unit(tastes), losses.unit(functional.leaky_relu(projected))
             for _ in range(self.options.routing_rounds):
                 attention = self.to_users.softmax(self.to_users.dots(users, items))
                 users = losses.unit(users + self.to_users.times(attention, items))
@@ -68,6 +68,6 @@ class GRCN(MultiModalRecommender):
 
     def ranking_loss(self, batch: Batch, features: list[Tensor]) -> Tensor:
         users, positives, negatives = self.batch_rows(self.ids, batch)
-        preferences = (table.index_select(0, batch.users) for table in self.tastes)
-        penalty = losses.mean_square(users, torch.cat([positives, negatives]), *preferences)
+        tastes = (table.index_select(0, batch.users) for table in self.tastes)
+        penalty = losses.mean_square(users, torch.cat([positives, negatives]), *tastes)
         return losses.bpr(*self.batch_rows(self.nodes(features), batch)) + self.options.reg_weight * penalty
