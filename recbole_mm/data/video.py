@@ -21,7 +21,7 @@ def sample_frames(path: Path, count: int) -> list[Image.Image]:
     try:
         with (
             path.open("rb") as file,
-            av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore") as video,
+            av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}) as video,
         ):
             stream = video.streams.video[0]
             if stream.width * stream.height > MAX_FRAME_PIXELS:
@@ -29,7 +29,8 @@ def sample_frames(path: Path, count: int) -> list[Image.Image]:
             # Reading packets decodes nothing, and unlike the header it cannot be wrong about the length.
             times = sorted(packet.pts for packet in video.demux(stream) if packet.pts is not None)
             return [_frame_at(video, stream, times[(2 * n + 1) * len(times) // (2 * count)]) for n in range(count)]
-    except Exception:  # PyAV has no one class of error; an unknown codec gives an AttributeError
+    # An unknown codec gives an AttributeError, and a file without a picture an IndexError.
+    except (av.FFmpegError, OSError, ValueError, AttributeError, IndexError, StopIteration):
         return []
 
 

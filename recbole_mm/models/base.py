@@ -194,6 +194,7 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
         return frozen.all_features(dataset.required_content(), config)
 
     def as_scorer(self) -> Scorer:
+        """The model reduced to arrays, from which evaluation and serving make their lists."""
         return Scorer(*self.final_vectors())
 
     def modality_vectors(self) -> dict[str, Tensor]:
@@ -207,20 +208,40 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
         return torch.arange(self.n_users, device=device), torch.arange(self.n_items, device=device)
 
     def node_table(self, width: int, xavier: layers.Xavier = "uniform") -> nn.Parameter:
-        """User rows above item rows, each part started as a table of its own."""
+        """User rows above item rows, each part initialised as a table of its own.
+
+        Args:
+            width: The width of a row.
+            xavier: The distribution of Xavier's initialisation.
+        """
         return nn.Parameter(
             torch.cat([layers.table(rows, width, xavier=xavier) for rows in (self.n_users, self.n_items)])
         )
 
     def split(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """The users' rows and the items' rows.
+
+        Args:
+            nodes: A table of users above items.
+        """
         users, items = nodes.split([self.n_users, self.n_items])
         return users, items
 
     def node_numbers(self, batch: Batch) -> Tensor:
+        """Where the users, positives and negatives are in a table of users above items.
+
+        Args:
+            batch: The step's examples.
+        """
         return torch.cat([batch.users, batch.items + self.n_users])
 
     def batch_rows(self, nodes: Tensor | list[Tensor], batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The batch's three sets of rows from a table of users above items, or from several side by side."""
+        """Look up the users, the positives and the negatives.
+
+        Args:
+            nodes: A table of users above items, or several, whose rows are joined.
+            batch: The step's examples.
+        """
         # One look-up has one dense gradient; and unlike `nodes[index]` it adds up in a fixed order.
         index = self.node_numbers(batch)
         if isinstance(nodes, list):
