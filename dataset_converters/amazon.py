@@ -13,7 +13,7 @@ from dataset_converters.downloads.publishers import fetch
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset, check_replaceable, write_folder
-from dataset_converters.tables import columns, rows, streams
+from dataset_converters.tables import columns, quantities, rows, streams
 from dataset_converters.tables.interactions import in_seconds, interactions_of, k_core
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import from_rows, plain_name, read_table, read_without_header
@@ -122,7 +122,7 @@ def convert_amazon(
         )
     products = pd.DataFrame(found.values(), index=list(found), columns=Product._fields)
     raw.texts = products[["title", "keywords", "description"]]
-    raw.items = products[["brand", "categories"]].assign(price=columns.as_numbers(products["price"]))
+    raw.items = products[["brand", "categories"]].assign(price=quantities.as_numbers(products["price"]))
     if cnn_features:
         raw.vectors["image"] = read_cnn_features(files[2], reviewed)
     else:

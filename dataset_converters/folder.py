@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dataset_converters.account import Account
 from dataset_converters.errors import InputError, first_line
 from dataset_converters.files import atomic_folder, read_yaml, write_yaml
 from dataset_converters.media import SUFFIXES
@@ -36,6 +37,7 @@ class RawDataset:
     videos: dict[str, Path] = field(default_factory=dict)
     vectors: dict[str, Vectors] = field(default_factory=dict)
     terms: str = ""  # on which the publisher gives the data
+    account: Account = field(default_factory=Account)
 
     def add_media(self, kind: str, item_ids: Iterable[str], files: Iterable[Path | None]) -> None:
         self.media[kind].update({item_id: file for item_id, file in zip(item_ids, files, strict=True) if file})

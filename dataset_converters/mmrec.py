@@ -9,8 +9,9 @@ from dataset_converters import media
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset, write_folder
-from dataset_converters.table import add_content, read_interactions
+from dataset_converters.table import read_interactions
 from dataset_converters.tables import rows
+from dataset_converters.tables.content import add_content
 from dataset_converters.tables.layout import Layout
 
 TERMS = "Those of the dataset's publisher; these copies state none."

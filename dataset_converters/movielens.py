@@ -11,7 +11,7 @@ from dataset_converters.downloads.publishers import fetch
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset, check_replaceable, write_folder
-from dataset_converters.tables import columns, listings, streams
+from dataset_converters.tables import columns, listings, quantities, streams
 from dataset_converters.tables.interactions import interactions_of, k_core
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import Table, read_table, read_unquoted
@@ -77,7 +77,7 @@ def convert_movielens(
     year = movies["title"].str.extract(r"\((\d{4})\)$")[0].astype(float)
     raw.items = pd.DataFrame({"genres": genres.map(lambda cell: tuple(filter(None, cell.split("|")))), "year": year})
     if users:
-        profiles = users.cells.assign(age=columns.numbers(users, "age")).drop_duplicates("user_id")
+        profiles = users.cells.assign(age=quantities.numbers(users, "age")).drop_duplicates("user_id")
         raw.users = profiles.set_index("user_id")[["age", "gender", "occupation"]]
     if plots:
         table, key = listings.read_listing(Path(plots), "item", Layout())

@@ -6,7 +6,8 @@ from dataset_converters import media
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset, write_folder
-from dataset_converters.table import add_content, read_interactions
+from dataset_converters.table import read_interactions
+from dataset_converters.tables.content import add_content
 from dataset_converters.tables.layout import Layout
 
 SOURCE = "Tourism data of Cui, Liang and Zhang, doi 10.1371/journal.pone.0299370"

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from dataset_converters.errors import InputError
-from dataset_converters.tables import columns
+from dataset_converters.tables import columns, quantities
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import Table
+from dataset_converters.tables.times import times
 
 TIME_SPLIT = (0.8, 0.9)
 
@@ -20,9 +21,9 @@ def interactions_of(table: Table, layout: Layout) -> pd.DataFrame:
     if table.cells.empty:
         raise InputError(f"{table.path} has no rows. Give a row for each interaction.")
     if rating := table.find(columns.RATING, layout.rating_column):
-        rows["rating"] = columns.numbers(table, rating)
+        rows["rating"] = quantities.numbers(table, rating)
     if time := table.find(columns.TIME, layout.time_column):
-        rows["timestamp"] = columns.times(table, time, layout.date_format)
+        rows["timestamp"] = times(table, time, layout.date_format)
     if layout.split == "time":
         if not time:
             raise InputError(f"{table.path} has no time column to split by. Name it with --time-column.")

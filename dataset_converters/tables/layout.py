@@ -22,6 +22,8 @@ class Layout:
         video_column: The items table's column of video paths.
         lists: The columns whose cells hold several values, separated by commas or semicolons.
         split: `"random"` or `"time"`. The default is the split column's, or else random.
+        items_id_column: The items table's column of ids. By default it is the one that matches the log.
+        users_id_column: The same for the users table.
     """
 
     user_column: str | None = None
@@ -35,3 +37,5 @@ class Layout:
     video_column: str | None = None
     lists: Sequence[str] = ()
     split: Literal["random", "time"] | None = None
+    items_id_column: str | None = None
+    users_id_column: str | None = None

@@ -11,11 +11,17 @@ from dataset_converters.downloads.photos import fetch_photos, is_address
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset
-from dataset_converters.tables import columns
+from dataset_converters.tables import columns, quantities
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import Table, plain_name, read_table
 from dataset_converters.tables.rows import LIST_MARK
 
+IMAGE = (
+    *("image", "image_path", "image_file", "photo", "picture", "img", "poster"),
+    *("image_url", "image_link", "image_src", "img_url", "im_url", "photo_url", "picture_url", "poster_url", "images"),
+)
+VIDEO = ("video", "video_path", "video_file", "clip")
+TEXT = ("title", "name", "product_name", "description", "text", "keywords", "summary", "plot")
 MAX_CATEGORY_CHARACTERS = 200
 # Names that RecBole gives to the fields of interactions; an item or user field cannot share one.
 _TAKEN = ("user_id", "item_id", "rating", "timestamp", "label")
@@ -67,13 +73,13 @@ def add_items(
     web: Web,
 ) -> None:
     found = {
-        "image": table.find(columns.IMAGE, layout.image_column),
-        "video": table.find(columns.VIDEO, layout.video_column),
+        "image": table.find(IMAGE, layout.image_column),
+        "video": table.find(VIDEO, layout.video_column),
     }
     paths = {kind: column for kind, column in found.items() if column}
     cells = table.cells.set_index(key, drop=False)
     if text is None:
-        usual = filter(None, (table.find([name]) for name in columns.TEXT))
+        usual = filter(None, (table.find([name]) for name in TEXT))
         others = cells.drop(columns=list(paths.values()))
         text = [*usual, *(name for name in others if cells[name].str.len().max() > MAX_CATEGORY_CHARACTERS)]
     text_columns = list(dict.fromkeys(map(table.column, text)))
@@ -119,8 +125,8 @@ def _fields(cells: pd.DataFrame, role: str, taken: Sequence[str], lists: Sequenc
             fields[name] = values.map(
                 {cell: tuple(filter(str.strip, marks.split(cell))) for cell in values.unique()}.get
             )
-        elif columns.is_numeric(values):
-            fields[name] = columns.as_numbers(values)
+        elif quantities.is_numeric(values):
+            fields[name] = quantities.as_numbers(values)
         else:
             fields[name] = values.map({cell: " ".join(cell.split()) for cell in values.unique()}.get)
     return pd.DataFrame(fields, index=cells.index)

@@ -7,7 +7,7 @@ from typing import Any
 
 from recbole_mm.cli.parser import PHOTO_OPTIONS, Parser, add_web_options, comma_list, feature, web_of
 
-_COLUMNS = ("user", "item", "time", "rating", "split", "image", "video")
+_COLUMNS = ("user", "item", "time", "rating", "split", "image", "video", "items-id", "users-id")
 _PUBLISHER_OPTIONS = ("--base_url", "--cache_dir")
 
 
@@ -37,8 +37,9 @@ def add_to(commands: Any) -> None:
     table.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     table.add_argument("--encoding", default="utf-8-sig", help="of the tables (default: UTF-8)")
     add_web_options(table, "--cache_dir", *PHOTO_OPTIONS)
-    for_items = ["--image-column", "--video-column", "--cache_dir", *PHOTO_OPTIONS]
+    for_items = ["--items-id-column", "--image-column", "--video-column", "--cache_dir", *PHOTO_OPTIONS]
     table.refuse(for_items, lambda given: not given.items, "without --items")
+    table.refuse(["--users-id-column"], lambda given: not given.users, "without --users")
     table.refuse(["--lists"], lambda given: not (given.items or given.users), "without --items or --users")
     table.refuse(["--split-column"], lambda given: given.split, "with --split, which makes a new split")
 

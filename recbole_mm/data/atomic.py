@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dataset_converters.errors import InputError
-from dataset_converters.tables.columns import numbers
+from dataset_converters.tables.quantities import numbers
 from dataset_converters.tables.reading import Table, read_table
 from recbole_mm.options import Options
 

@@ -10,7 +10,7 @@ import pandas as pd
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset
-from dataset_converters.tables import columns, listings
+from dataset_converters.tables import listings, quantities
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import Table
 from dataset_converters.vectors import read_vectors
@@ -76,7 +76,7 @@ def _field(table: Table, name: str, values: list) -> Field:
     if column is None:
         return np.full(len(table.cells) + 1, np.nan) if numeric else [()] * (len(table.cells) + 1)
     if numeric:
-        return np.append(np.nan, columns.numbers(table, column))
+        return np.append(np.nan, quantities.numbers(table, column))
     known, cells = set(values), (" ".join(cell.split()) for cell in table.cells[column])
     return [
         (),

@@ -1,0 +1,49 @@
+"""Adds what is known of the items and users to a log."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dataset_converters.downloads.web import Web
+from dataset_converters.errors import InputError
+from dataset_converters.folder import RawDataset, check_modality_name
+from dataset_converters.tables import listings
+from dataset_converters.tables.layout import Layout
+from dataset_converters.tables.reading import Table
+from dataset_converters.vectors import read_vectors
+
+
+def add_content(
+    raw: RawDataset,
+    items: Path | str | None,
+    text: Sequence[str] | None,
+    folders: Mapping[str, Path],
+    features: Mapping[str, Path | str],
+    layout: Layout,
+    web: Web,
+    *,
+    active_only: bool = False,
+    log: Sequence[tuple[Table, str]] = (),
+) -> None:
+    """`log` has each table of interactions, cut to the rows that count, with its column of item ids."""
+    if items:
+        table, key = _listing(raw, Path(items), "item", layout)
+        if active_only:
+            table = Table(table.path, table.cells[table.cells[key].isin(raw.interactions["item_id"])])
+        listings.add_items(raw, table, key, text, folders, layout, web)
+    elif text:
+        raise InputError("--text names columns of the items table. Give that table with --items.")
+    listings.add_folders(raw, folders)
+    for name, path in features.items():
+        vectors = raw.vectors[check_modality_name(name)] = read_vectors(Path(path), list(raw.catalogue))
+        if not raw.catalogue.isin(vectors.item_ids).any():
+            raise InputError(f"{path} has no vector for any item, such as '{raw.catalogue[0]}'. Check its ids.")
+
+
+def _listing(raw: RawDataset, path: Path, role: str, layout: Layout) -> tuple[Table, str]:
+    table, key = listings.read_listing(path, role, layout)
+    listings.check_ids(table, key, role, raw.interactions[f"{role}_id"])
+    return table, key
+
+
+def add_profiles(raw: RawDataset, users: Path | str, layout: Layout) -> None:
+    listings.add_users(raw, *_listing(raw, Path(users), "user", layout), layout)
