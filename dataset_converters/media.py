@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from dataset_converters.errors import InputError
@@ -31,6 +32,7 @@ def named_by_id(folder: Path, item_ids: Iterable[str], kind: str) -> list[Path |
 def at_paths(paths: Iterable[str], folders: list[Path]) -> list[Path | None]:
     """The file at each path, which is absolute or starts from one of `folders`."""
 
+    @cache  # variants share their photos
     def find(path: str) -> Path | None:
         candidates = (folder / path.replace("\\", "/") for folder in folders)
         return next(filter(os.path.isfile, candidates), None)

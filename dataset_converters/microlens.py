@@ -9,7 +9,7 @@ from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset, check_replaceable, write_folder
 from dataset_converters.table import read_interactions
-from dataset_converters.tables import listings, streams
+from dataset_converters.tables import listings, matching, streams
 from dataset_converters.tables.interactions import in_seconds, k_core
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import read_unquoted
@@ -56,10 +56,10 @@ def convert_microlens(
     interactions = in_seconds(k_core(read_interactions(pairs, Layout()), core))
     raw = RawDataset(f"{name} (Westlake University)", interactions, terms=TERMS)
     if size == "50k":
-        table, key = listings.read_listing(titles, "item", Layout())
+        table, key = listings.read_listing(titles, "item", Layout(), interactions["item_id"])
     else:
         table, key = read_unquoted(titles, ["item", "title"], ","), "item"
-    listings.check_ids(table, key, "item", interactions["item_id"])
+        matching.check_ids(table, key, "item", interactions["item_id"])
     listed = table.cells[table.cells[key].isin(interactions["item_id"])].drop_duplicates(key).set_index(key)
     raw.texts, raw.items = listed[[table.column("title")]].set_axis(["title"], axis=1), listed[[]]
     with tempfile.TemporaryDirectory() as scratch:

@@ -33,5 +33,5 @@ def convert_tourism(source: Path | str, out: Path | str) -> dict[str, int]:
     raw = RawDataset(SOURCE, read_interactions(folder / "rating4.csv", Layout()), terms=TERMS)
     photos = media.folders(folder / "image" if (folder / "image").is_dir() else None)
     # Despite its name, `genre` is free text.
-    add_content(raw, folder / "place4.csv", ["title", "genre"], photos, {}, Layout(), Web())
+    add_content(raw, folder / "place4.csv", ["title", "genre"], photos, {}, Layout(), Web(), flags=False)
     return write_folder(raw, Path(out))

@@ -8,6 +8,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset, check_modality_name
 from dataset_converters.tables import listings
 from dataset_converters.tables.layout import Layout
+from dataset_converters.tables.order_lines import Log, add_from_log
 from dataset_converters.tables.reading import Table
 from dataset_converters.vectors import read_vectors
 
@@ -22,14 +23,18 @@ def add_content(
     web: Web,
     *,
     active_only: bool = False,
-    log: Sequence[tuple[Table, str]] = (),
+    log: Log = (),
+    flags: bool = True,
 ) -> None:
-    """`log` has each table of interactions, cut to the rows that count, with its column of item ids."""
+    """`log` has each table of interactions, cut to the rows that count, with its column of item ids.
+
+    `flags` says whether the command has the flags of `convert table`, so that a message may advise them.
+    """
     if items:
-        table, key = _listing(raw, Path(items), "item", layout)
-        if active_only:
-            table = Table(table.path, table.cells[table.cells[key].isin(raw.interactions["item_id"])])
-        listings.add_items(raw, table, key, text, folders, layout, web)
+        table, key = _listing(raw, Path(items), "item", layout, [column for _, column in log], flags)
+        listings.add_items(raw, table, key, text, folders, layout, web, active_only=active_only, flags=flags)
+    elif log:
+        add_from_log(raw, log, text, folders, layout, web)
     elif text:
         raise InputError("--text names columns of the items table. Give that table with --items.")
     listings.add_folders(raw, folders)
@@ -39,11 +44,13 @@ def add_content(
             raise InputError(f"{path} has no vector for any item, such as '{raw.catalogue[0]}'. Check its ids.")
 
 
-def _listing(raw: RawDataset, path: Path, role: str, layout: Layout) -> tuple[Table, str]:
-    table, key = listings.read_listing(path, role, layout)
-    listings.check_ids(table, key, role, raw.interactions[f"{role}_id"])
-    return table, key
+def add_profiles(raw: RawDataset, users: Path | str, layout: Layout, log_names: Sequence[str] = ()) -> None:
+    """`log_names` are the log's names for its column of user ids."""
+    listings.add_users(raw, *_listing(raw, Path(users), "user", layout, log_names, flags=True), layout)
 
 
-def add_profiles(raw: RawDataset, users: Path | str, layout: Layout) -> None:
-    listings.add_users(raw, *_listing(raw, Path(users), "user", layout), layout)
+def _listing(
+    raw: RawDataset, path: Path, role: str, layout: Layout, log_names: Sequence[str], flags: bool
+) -> tuple[Table, str]:
+    active = raw.interactions[f"{role}_id"].drop_duplicates()
+    return listings.read_listing(path, role, layout, active, log_names=log_names, account=raw.account, flags=flags)
