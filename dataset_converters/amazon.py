@@ -14,7 +14,7 @@ from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset, check_replaceable, write_folder
 from dataset_converters.tables import columns, quantities, rows, streams
-from dataset_converters.tables.interactions import in_seconds, interactions_of, k_core
+from dataset_converters.tables.interactions import interactions_of, k_core
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import from_rows, plain_name, read_table, read_without_header
 
@@ -139,7 +139,7 @@ def _read_reviews(path: Path, edition: int) -> pd.DataFrame:
     else:
         # The ratings of 2018 have the item first.
         table = read_without_header(path, [*_HEADER[1::-1], *_HEADER[2:]] if edition == 2018 else _HEADER)
-    return in_seconds(interactions_of(table, Layout()))
+    return interactions_of(table, Layout())
 
 
 def _review_rows(path: Path) -> Iterator[tuple[int, list[str]]]:

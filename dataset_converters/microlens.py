@@ -10,7 +10,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset, check_replaceable, write_folder
 from dataset_converters.table import read_interactions
 from dataset_converters.tables import listings, streams
-from dataset_converters.tables.interactions import in_seconds, k_core
+from dataset_converters.tables.interactions import k_core
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import read_unquoted
 
@@ -53,7 +53,7 @@ def convert_microlens(
         pairs, titles, *covers = (Path(source, file) for file in names)
     else:
         pairs, titles, *covers = fetch("microlens", BASE, [f"{name}-Dataset/{file}" for file in names], web)
-    interactions = in_seconds(k_core(read_interactions(pairs, Layout()), core))
+    interactions = k_core(read_interactions(pairs, Layout()), core)
     raw = RawDataset(f"{name} (Westlake University)", interactions, terms=TERMS)
     if size == "50k":
         table, key = listings.read_listing(titles, "item", Layout())

@@ -1,22 +1,25 @@
 """Converts a user's own tables and photos."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from dataset_converters import media
+from dataset_converters.account import Account
 from dataset_converters.downloads.web import Web
 from dataset_converters.folder import RawDataset, check_replaceable, write_folder
 from dataset_converters.tables import columns
 from dataset_converters.tables.content import add_content, add_profiles
-from dataset_converters.tables.interactions import interactions_of, k_core, split_by_time
+from dataset_converters.tables.interactions import interactions_of
 from dataset_converters.tables.layout import Layout
+from dataset_converters.tables.log import read_log
 from dataset_converters.tables.reading import read_table
 
 
 def convert_table(
-    interactions: Path | str,
+    interactions: Path | str | Sequence[Path | str],
     out: Path | str,
     *,
     items: Path | str | None = None,
@@ -32,7 +35,8 @@ def convert_table(
     """Convert your own tables and photos to a dataset folder.
 
     Args:
-        interactions: A table with a row for each interaction, and columns for the user and the item.
+        interactions: A table with a row for each interaction, and columns for the user and the item. It may be
+            several files, or a folder of them.
         out: The dataset folder to write. Its last part is the dataset's name.
         items: A table with a row for each item, holding its text, photo and fields.
         users: A table with a row for each user, holding profile fields.
@@ -51,12 +55,13 @@ def convert_table(
         InputError: A table cannot be read or lacks a needed column, or `out` holds something other than a dataset.
     """
     check_replaceable(Path(out))
-    layout = layout or Layout()
-    raw = RawDataset(Path(interactions).name, k_core(read_interactions(Path(interactions), layout), core))
-    if layout.split == "time":
-        raw.interactions = split_by_time(raw.interactions)
-    folders = media.folders(image_dir, video_dir)
-    add_content(raw, items, text, folders, features or {}, layout, web or Web(), active_only=core > 1)
+    layout, account = layout or Layout(), Account()
+    paths = list(map(Path, [interactions] if isinstance(interactions, Path | str) else interactions))
+    read_items = partial(read_table, Path(items), [*columns.ITEM, "id"], encoding=layout.encoding) if items else None
+    log = read_log(paths, layout, core, account, read_items)
+    raw = RawDataset(log.rest.path.name, log.events, account=account)
+    folders, rest = media.folders(image_dir, video_dir), [(log.rest, log.item_column)]
+    add_content(raw, items, text, folders, features or {}, layout, web or Web(), active_only=core > 1, log=rest)
     if users:
         add_profiles(raw, users, layout)
     return write_folder(raw, Path(out))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from dataset_converters.errors import InputError
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -21,9 +23,15 @@ class Layout:
         encoding: The encoding of the text files.
         video_column: The items table's column of video paths.
         lists: The columns whose cells hold several values, separated by commas or semicolons.
-        split: `"random"` or `"time"`. The default is the split column's, or else random.
+        split: `"random"`, `"time"` or `"leave-one-out"`. The default is the split column's, or else by time if the
+            log has times, or else random.
         items_id_column: The items table's column of ids. By default it is the one that matches the log.
         users_id_column: The same for the users table.
+        quantity_column: The column of quantities. A row whose quantity is not above 0 is a return.
+        event_column: The column that says what kind of event a row is.
+        events: The kinds of event that count, or without an event column the order statuses.
+        guests: The user ids that stand for guests. By default the usual ones are recognised.
+        holdout: The last span of time to test on, such as `"7d"`. The span before it is for validation.
     """
 
     user_column: str | None = None
@@ -36,6 +44,17 @@ class Layout:
     encoding: str = "utf-8-sig"
     video_column: str | None = None
     lists: Sequence[str] = ()
-    split: Literal["random", "time"] | None = None
+    split: Literal["random", "time", "leave-one-out"] | None = None
     items_id_column: str | None = None
     users_id_column: str | None = None
+    quantity_column: str | None = None
+    event_column: str | None = None
+    events: Sequence[str] = ()
+    guests: Sequence[str] | None = None
+    holdout: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.split not in (None, "random", "time", "leave-one-out"):
+            raise InputError(f"split must be random, time or leave-one-out, not {self.split!r}.")
+        if self.holdout and self.split not in (None, "time"):
+            raise InputError(f"--holdout makes a split by time. Leave out --split {self.split}.")

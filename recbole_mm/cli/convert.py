@@ -7,7 +7,7 @@ from typing import Any
 
 from recbole_mm.cli.parser import PHOTO_OPTIONS, Parser, add_web_options, comma_list, feature, web_of
 
-_COLUMNS = ("user", "item", "time", "rating", "split", "image", "video", "items-id", "users-id")
+_COLUMNS = ("user", "item", "time", "rating", "quantity", "event", "split", "image", "video", "items-id", "users-id")
 _PUBLISHER_OPTIONS = ("--base_url", "--cache_dir")
 
 
@@ -26,12 +26,18 @@ def add_to(commands: Any) -> None:
         return parser
 
     table = source(_table, "from your own tables and photos", core=0)
-    table.add_argument("--interactions", required=True, metavar="FILE", help="a row for each purchase, click or rating")
+    meaning = "a row for each purchase, click or rating; several files, or a folder of them"
+    table.add_argument("--interactions", required=True, nargs="+", metavar="FILE", help=meaning)
     _add_content_options(table)
     table.add_argument("--videos", metavar="DIR", help="like --images")
     table.add_argument("--users", metavar="FILE", help="a row for each user")
     table.add_argument("--lists", type=comma_list, default=[], metavar="COLUMNS", help="with several values a cell")
-    table.add_argument("--split", choices=("random", "time"), help="default: the split column's, or else random")
+    meaning = "default: the split column's, or else by time if there are times, or else random"
+    table.add_argument("--split", choices=("random", "time", "leave-one-out"), help=meaning)
+    table.add_argument("--holdout", metavar="SPAN", help="test on the last 7d, say, and validate on the 7d before")
+    table.add_argument("--events", type=comma_list, default=[], metavar="KINDS", help="the kinds of event that count")
+    meaning = "user ids that stand for guests, or none (default: the usual ones)"
+    table.add_argument("--guests", type=_guests, metavar="IDS", help=meaning)
     for role in _COLUMNS:
         table.add_argument(f"--{role}-column", metavar="NAME", help="if it has an unusual name")
     table.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
@@ -41,7 +47,11 @@ def add_to(commands: Any) -> None:
     table.refuse(for_items, lambda given: not given.items, "without --items")
     table.refuse(["--users-id-column"], lambda given: not given.users, "without --users")
     table.refuse(["--lists"], lambda given: not (given.items or given.users), "without --items or --users")
-    table.refuse(["--split-column"], lambda given: given.split, "with --split, which makes a new split")
+    table.refuse(
+        ["--split-column"],
+        lambda given: given.split or given.holdout,
+        "with --split or --holdout, which make a new split",
+    )
 
     mmrec = source(_mmrec, "from MMRec's or LATTICE's layout, keeping its split")
     mmrec.add_argument("source", metavar="SRC", help="the folder with NAME.inter or 5-core/train.json")
@@ -73,6 +83,10 @@ def add_to(commands: Any) -> None:
     microlens.refuse(_PUBLISHER_OPTIONS, lambda given: given.source, "when SRC is given")
 
     source(_tourism, "the data of TTHM's authors").add_argument("source", metavar="SRC", help="holds rating4.csv")
+
+
+def _guests(text: str) -> list[str]:
+    return [] if text == "none" else comma_list(text)
 
 
 def _add_content_options(parser: Parser) -> None:
