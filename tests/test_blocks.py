@@ -110,8 +110,8 @@ def test_slices_hand_over_all_of_the_gradient_and_encode_each_item_once(monkeypa
         assert_close(rows, encoder.weight)
         (rows * weight).sum().backward()
     assert sorted(seen) == list(range(10))
-    assert_close(encoder.weight.grad + table.owed, weights.sum(0))
-    assert not table.owed[3::4].any()
+    assert_close(encoder.weight.grad + table.pending_gradient, weights.sum(0))
+    assert not table.pending_gradient[3::4].any()
 
 
 def test_evaluation_never_sees_stale_rows(monkeypatch):

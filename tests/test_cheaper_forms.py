@@ -108,7 +108,7 @@ def test_mmgcn_equals_its_equations_for_all_nodes_and_for_some(build, depth):
 
 def test_grcn_attends_along_each_edge_both_ways(build):
     model, _ = build("GRCN", modalities=["text"], routing_rounds=0)
-    start = functional.normalize(torch.cat([model.tastes[0], functional.leaky_relu(model.project()[0])]))
+    start = functional.normalize(torch.cat([model.preferences[0], functional.leaky_relu(model.project()[0])]))
     linked = model.edges.rows.times(torch.eye(len(start))) > 0
     attention = (start @ start.T).masked_fill(~linked, -torch.inf).softmax(1).nan_to_num()
     assert_close(model.nodes(model.project())[1], start + attention @ start)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import mmap
 import re
 import shutil
 from pathlib import Path
@@ -16,6 +17,7 @@ from dataset_converters.demo import generate_demo
 from dataset_converters.folder import read_content
 from dataset_converters.table import convert_table
 from recbole_mm import InputError, Recommender
+from recbole_mm.blocks.top_k import top_k
 from recbole_mm.cli import main
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.settings import Settings
@@ -56,6 +58,65 @@ def test_recommend_gives_the_tested_lists(train, capsys, model, mask):
     assert [lists[user] for user in tested["user_id"]] == items[tested["top_items"]].tolist()
 
 
+def test_the_tested_lists_break_ties_and_nothing_else(train):
+    run = train("Pop").folder
+    tested = dict(np.load(run / "per_user.npz"))
+    user, recommender = tested["user_id"][0], Recommender(run, as_tested=True)
+    longer = recommender.recommend(user, top=40)
+    assert len({score for _, score in longer[:20]}) < 20
+    assert [item for item, _ in longer[:20]] == [recommender.item_ids[item] for item in tested["top_items"][0]]
+    assert len(dict(longer)) == 40
+    assert recommender.recommend(user, top=7) == longer[:7]
+    np.savez(run / "per_user.npz", **tested | {"top_items": tested["top_items"][:, ::-1]})
+    scores = [score for _, score in Recommender(run, as_tested=True).recommend(user, top=40)]
+    assert scores == [score for _, score in longer] == sorted(scores, reverse=True)
+
+
+@pytest.mark.parametrize("by_columns", [False, True])
+@pytest.mark.parametrize("n_items", [30, 640, 9001])
+def test_top_k_of_numpy_arrays_equals_a_full_sort(n_items, by_columns):
+    scores = np.random.default_rng(0).normal(size=(7, n_items)).copy("F" if by_columns else "C")
+    assert (top_k(scores, 5) == np.argsort(-scores)[:, :5]).all()
+
+
+@pytest.mark.parametrize("model", ["UGTPlus", "ItemKNNCBF", "BPR", "EASE", "ItemKNN", "format-1/served"])
+def test_a_finished_run_answers_without_torch_or_recbole(train, python, model):
+    run = Path(__file__).parent / model if "/" in model else train(model, epochs=1).folder
+    commands = [["recommend", str(run), "--all", "--as-tested", "--html=lists.html"]]
+    commands += [["export", str(run), "--out=vectors"]] * (model not in ("ItemKNNCBF", "EASE", "ItemKNN"))
+    python(f"""
+import sys
+from recbole_mm import Recommender, allocator
+from recbole_mm.blocks.top_k import top_k
+from recbole_mm.cli import main
+
+run = Recommender({str(run)!r})
+user = run.user_ids[0]
+items = run.history(user)
+assert run.recommend(user) and list(run.recommend_many()) and run.for_history(items) and run.similar(items[0])
+assert run.card(items[0]).title
+assert not allocator.keep_freed_memory.cache_info().currsize
+assert not any(map(main, {commands!r}))
+assert not {{"torch", "recbole"}} & set(sys.modules)
+""")
+
+
+@pytest.mark.parametrize("model", ["BPR", "EASE", "ItemKNN"])
+def test_a_recommender_reads_its_arrays_from_the_mapped_files(train, model):
+    run = train(model, epochs=1).folder
+    scorer = Recommender(run).scorer
+    arrays = [scorer.users, scorer.items] if model == "BPR" else [scorer.similarities]
+    for array in [arrays[0].data, arrays[0].indices] if model == "ItemKNN" else arrays:
+        assert array.flags.aligned
+        while isinstance(array, np.ndarray):
+            array = array.base
+        assert isinstance(array, mmap.mmap)
+    if model == "EASE":  # its matrix is kept once, with the weights
+        shutil.copyfile(train(model, reg_weight=1.0).folder / "best.pt", run / "best.pt")
+        with pytest.raises(InputError, match="not of this run"):
+            Recommender(run)
+
+
 def test_lists_leave_out_all_that_a_user_has_and_keep_to_the_candidates(run, shop, capsys):
     recommender, log = Recommender(run), pd.read_csv(shop / "demo.inter", sep="\t", names=["user", "item"], header=0)
     owned = set(log.loc[log["user"] == "u0007", "item"])
@@ -66,7 +127,12 @@ def test_lists_leave_out_all_that_a_user_has_and_keep_to_the_candidates(run, sho
     Path("users.txt").write_text("u0007\n\nu0001\n")
     header, *rows = printed(capsys, "recommend", run, "--user", "@users.txt", "--top", 1)
     assert header == ["user_id", "rank", "item_id", "score"]
-    assert [row[:3] for row in rows] == [["u0007", "1", everything[0].item_id], ["u0001", "1", rows[1][2]]]
+    scorer, items = recommender.run.scorer, np.array(["padding", *recommender.item_ids])
+    for row, user in zip(rows, ["u0007", "u0001"], strict=True):
+        scores = pd.Series(scorer.items @ scorer.users[1 + recommender.user_ids.index(user)], items)
+        scores = scores.drop(["padding", *log.loc[log["user"] == user, "item"]])
+        assert row[:3] == [user, "1", scores.idxmax()]
+        assert float(row[3]) == pytest.approx(scores.max(), rel=1e-4)
     with pytest.raises(InputError, match="--history"):
         recommender.recommend("stranger")
 
@@ -100,7 +166,7 @@ def test_new_items_score_like_their_twins_whatever_comes_with_them(run, shop):
     alone = Recommender(run)
     copies(shop, 1)
     alone.add_items("new.csv")
-    assert alone.scorer.items[-1].numpy() == pytest.approx(recommender.scorer.items[-40].numpy(), abs=1e-4)
+    assert alone.scorer.items[-1] == pytest.approx(recommender.scorer.items[-40], abs=1e-4)
     Path("more.csv").write_text("item,description\nno photo," + "Soft hat in wool and unheard-of words. " * 30)
     assert alone.add_items("more.csv") == ["no photo"]
     assert alone.recommend("u0001", candidates=["no photo"])[0].score != 0

@@ -20,6 +20,7 @@ from recbole_mm.blocks.sparse import Rows, SparseMatrix
 from recbole_mm.blocks.top_k import products, top_k
 from recbole_mm.features import approximate
 from recbole_mm.registry import model_names
+from recbole_mm.training import checkpoint
 
 
 def with_gradients(function, *inputs):
@@ -147,7 +148,7 @@ def test_one_step_that_stands_for_ten_goes_as_far_on_noisy_gradients(learner):
 def test_the_trainer_updates_wide_maps_less_often(train, monkeypatch):
     monkeypatch.setattr(layers, "WIDE", 1)
     result = train("VBPR", train_batch_size=16, wide_map_interval=4, epochs=1)
-    counts = {int(state["step"]) for state in torch.load(result.folder / "last.pt")["optimizer"]["state"].values()}
+    counts = {int(state["step"]) for state in checkpoint.load(result.folder / "last.pt")["optimizer"]["state"].values()}
     assert len(counts) == 2
     assert min(counts) == -(-max(counts) // 4)
 
@@ -181,8 +182,10 @@ def test_two_processes_reach_the_weights_and_metrics_of_one(train, small_shop, m
     assert done.stdout.count(str(folder)) == (folder / "log.txt").read_text().count("epoch   1") == 1
 
     one, start = (train(model, **options | more) for more in ({}, {"epochs": 0}))
-    weights = [torch.load(path / "best.pt")["state_dict"] for path in (folder, one.folder, start.folder)]
-    trained = [name for name, value in weights[1].items() if torch.is_tensor(value) and name != "content.owed"]
+    weights = [checkpoint.load(path / "best.pt")["state_dict"] for path in (folder, one.folder, start.folder)]
+    trained = [
+        name for name, value in weights[1].items() if torch.is_tensor(value) and name != "content.pending_gradient"
+    ]
     assert sum(not weights[1][name].equal(weights[2][name]) for name in trained) > 2
     for name in trained:
         assert_close(weights[0][name], weights[1][name], atol=2e-4, rtol=1e-3)

@@ -167,7 +167,7 @@ def test_loading_a_checkpoint_runs_no_code(train):
 
 def test_a_failed_save_leaves_the_old_checkpoint():
     checkpoint.save({"epoch": 1}, "state.pt")
-    with pytest.raises(Exception, match=r"pickle|local object"):
+    with pytest.raises(TypeError, match="epoch is a function"):
         checkpoint.save({"epoch": lambda: 2}, "state.pt")
     assert checkpoint.load("state.pt") == {"epoch": 1}
     assert [path.name for path in Path().iterdir()] == ["state.pt"]

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from recbole_mm import InputError
 from recbole_mm.features import frozen
 from recbole_mm.settings import Settings
+from recbole_mm.training import checkpoint
 
 
 def starts(towers):
@@ -104,7 +105,7 @@ def test_contrast_skips_items_without_both_modalities(build):
 
 @pytest.mark.parametrize("attentive", [True, False])
 def test_fusion_weights_are_learned_unless_ablated(train, attentive):
-    weights = torch.load(train(attentive_fusion=attentive).folder / "best.pt", weights_only=True)["state_dict"]
+    weights = checkpoint.load(train(attentive_fusion=attentive).folder / "best.pt")["state_dict"]
     assert weights["fusion_logits"].any() == attentive
 
 

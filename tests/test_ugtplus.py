@@ -7,6 +7,7 @@ from scipy import sparse
 from torch.testing import assert_close
 
 from recbole_mm.models.ugtplus import UGTPlus, blend, spectra
+from recbole_mm.serving.stored_run import StoredRun
 
 
 def test_its_nodes_equal_its_equations_with_dense_matrices(build):
@@ -51,5 +52,5 @@ def test_ease_at_full_size_equals_its_closed_form():
 def test_the_blend_sees_validation_pairs_only(train, monkeypatch):
     given = []
     monkeypatch.setattr(UGTPlus, "before_validation", lambda _, pairs: given.append(pairs))
-    stored = np.load(train("UGTPlus").folder / "scores.npz")
-    assert [pairs.indices.tolist() for pairs in given] == [stored["valid/indices"].tolist()]
+    stored = StoredRun(train("UGTPlus").folder)
+    assert [pairs.indices.tolist() for pairs in given] == [stored.valid.indices.tolist()]

@@ -4,12 +4,10 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from scipy import sparse
-from torch import Tensor
-from torch.nn import functional
 
-from recbole_mm.blocks.scorer import Popularity, Scorer
+from recbole_mm.blocks import backend
+from recbole_mm.blocks.scorer import FoldedIn, Popularity, Scorer
 
 _RIDGE = 1e-3
 
@@ -32,7 +30,7 @@ class FoldIn:
         popular[rows] = visitors.popularity.users
         return replace(
             self.scorer,
-            users=self.scorer.users.index_copy(0, torch.from_numpy(rows).to(visitors.users.device), visitors.users),
+            folded_in=FoldedIn(rows, backend.to_numpy(visitors.users)),
             histories=self.train + sparse.diags(cold.astype(np.float32)) @ histories[:, : self.train.shape[1]],
             popularity=visitors.popularity._replace(users=popular),
         )
@@ -41,11 +39,12 @@ class FoldIn:
         """A scorer whose users are the rows of `histories`. These may have columns for added items."""
         histories = sparse.csr_matrix(histories.multiply(self.informative[: histories.shape[1]]))
         histories.eliminate_zeros()
-        users = self.scorer.users.new_zeros(histories.shape[0], self.scorer.users.shape[1])
+        users = np.zeros((histories.shape[0], self.scorer.users.shape[1]), np.float32)
         if histories.nnz:
-            users = (self._summaries(histories) @ self._to_user).to(users)
+            users = self._summaries(histories) @ self._to_user
         popularity = Popularity(histories.getnnz(axis=1) == 0, self._popularity)
-        return replace(self.scorer, users=users, histories=histories[:, : self.train.shape[1]], popularity=popularity)
+        users, histories = backend.like(users, self.scorer.users), histories[:, : self.train.shape[1]]
+        return replace(self.scorer, users=users, histories=histories, popularity=popularity)
 
     @cached_property
     def informative(self) -> np.ndarray:
@@ -56,24 +55,26 @@ class FoldIn:
         return known
 
     @cached_property
-    def _popularity(self) -> Tensor:
+    def _popularity(self) -> np.ndarray:
         """Falls from 1 to 0 with an item's place by training count. It has no ties, so lists of any length agree."""
         counts = np.zeros(len(self.scorer.items))
         counts[: self.train.shape[1]] = self.train.getnnz(axis=0)
         places = np.argsort(np.argsort(-counts, kind="stable"))
-        return torch.from_numpy(1 - places / len(places)).to(self.scorer.items)
+        return 1 - places / len(places)
 
-    def _summaries(self, histories: sparse.csr_matrix) -> Tensor:
+    def _summaries(self, histories: sparse.csr_matrix) -> np.ndarray:
         """The mean vector of each history's items, and a constant."""
-        sums = histories @ self.scorer.items[: histories.shape[1]].float().cpu().numpy()
+        sums = histories @ backend.to_numpy(self.scorer.items[: histories.shape[1]])
         means = sums / np.maximum(histories.getnnz(axis=1), 1)[:, None]
-        return functional.pad(torch.from_numpy(means).float(), (0, 1), value=1)
+        return np.pad(means.astype(np.float32), ((0, 0), (0, 1)), constant_values=1)
 
     @cached_property
-    def _to_user(self) -> Tensor:
+    def _to_user(self) -> np.ndarray:
         """The ridge regression of the trained users' vectors on their histories' summaries."""
         active = np.flatnonzero(self.train.getnnz(axis=1))
-        summaries = self._summaries(self.train[active]).double()
+        summaries = self._summaries(self.train[active]).astype(np.float64)
         gram = summaries.T @ summaries
-        gram.diagonal()[:-1] += _RIDGE * gram.diagonal()[:-1].mean() + 1e-12
-        return torch.linalg.solve(gram, summaries.T @ self.scorer.users.cpu()[active].double()).float()
+        slopes = np.arange(len(gram) - 1)  # the constant has no penalty
+        gram[slopes, slopes] += _RIDGE * gram[slopes, slopes].sum() / max(len(slopes), 1) + 1e-12
+        users = backend.to_numpy(self.scorer.users)[active].astype(np.float64)
+        return np.linalg.solve(gram, summaries.T @ users).astype(np.float32)

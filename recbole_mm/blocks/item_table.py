@@ -33,14 +33,14 @@ class ItemTable(nn.Module):
     """
 
     table: Tensor
-    owed: Tensor
+    pending_gradient: Tensor
 
     def __init__(self, encoder: nn.Module, shape: tuple[int, ...], *, slices: int, chunk_size: int) -> None:
         super().__init__()
         self.encoder, self.slices, self.chunk_size = encoder, max(min(slices, shape[0] // MIN_SLICE), 1), chunk_size
         self.steps = 0
         self.register_buffer("table", torch.zeros(shape))
-        self.register_buffer("owed", torch.zeros(shape))
+        self.register_buffer("pending_gradient", torch.zeros(shape))
 
     def forward(self) -> Tensor:
         if not self.training:
@@ -49,7 +49,7 @@ class ItemTable(nn.Module):
             self.refresh()
         self.steps += 1
         items = self.fresh_items()
-        return _Splice.apply(self._encode(items), items, self.table, self.owed)
+        return _Splice.apply(self._encode(items), items, self.table, self.pending_gradient)
 
     def fresh_items(self) -> Tensor:
         """The latest call's slice. It is strided, because neighbouring item numbers are alike in popularity."""
@@ -96,15 +96,15 @@ class ItemTable(nn.Module):
 
 
 class _Splice(torch.autograd.Function):
-    """Writes fresh rows into the table, and hands them all the gradient that they are owed."""
+    """Writes fresh rows into the table, and hands them the gradient that has added up since their last turn."""
 
     @staticmethod
-    def forward(ctx: Any, fresh: Tensor, items: Tensor, table: Tensor, owed: Tensor) -> Tensor:
-        ctx.items, ctx.owed = items, owed
+    def forward(ctx: Any, fresh: Tensor, items: Tensor, table: Tensor, pending_gradient: Tensor) -> Tensor:
+        ctx.items, ctx.pending_gradient = items, pending_gradient
         return table.index_copy_(0, items, fresh).clone()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        due = ctx.owed.add_(gradient).index_select(0, ctx.items)
-        ctx.owed.index_fill_(0, ctx.items, 0)
-        return due, None, None, None
+        summed = ctx.pending_gradient.add_(gradient).index_select(0, ctx.items)
+        ctx.pending_gradient.index_fill_(0, ctx.items, 0)
+        return summed, None, None, None

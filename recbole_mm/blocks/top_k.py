@@ -1,17 +1,17 @@
-"""The best few of many scores."""
+"""The best few of many scores, as tensors or as NumPy arrays."""
 
-import torch
-from torch import Tensor
+from recbole_mm.blocks import backend
+from recbole_mm.blocks.backend import Array
 
 _GROUP = 16
 
 
-def products(few: Tensor, many: Tensor) -> Tensor:
+def products(few: Array, many: Array) -> Array:
     """few @ many.T, laid out by columns: a wide result halves the speed of the CPU's product."""
     return (many @ few.T).T
 
 
-def top_k(scores: Tensor, k: int, *, ordered: bool = True) -> Tensor:
+def top_k(scores: Array, k: int, *, ordered: bool = True) -> Array:
     """The columns of each row's `k` highest scores, best first.
 
     Selection is slow and a maximum is fast, so columns are put in groups: the `k` best lie in the
@@ -20,14 +20,13 @@ def top_k(scores: Tensor, k: int, *, ordered: bool = True) -> Tensor:
     n_rows, n_columns = scores.shape
     n_groups = n_columns // _GROUP
     if n_groups < 4 * k:
-        return scores.topk(k, sorted=ordered).indices
-    grouped = n_groups * _GROUP
-    if scores.is_contiguous():
-        maxima = scores[:, :grouped].unflatten(1, (_GROUP, n_groups)).amax(1)
+        return backend.largest(scores, k, ordered=ordered)
+    library, grouped = backend.library(scores), n_groups * _GROUP
+    if backend.is_row_major(scores):
+        maxima = library.amax(scores[:, :grouped].reshape(n_rows, _GROUP, n_groups), 1)
     else:
-        maxima = scores.T[:grouped].unflatten(0, (_GROUP, n_groups)).amax(0).T.contiguous()
-    best_groups = top_k(maxima, k, ordered=False)
-    members = best_groups[:, None] + torch.arange(0, grouped, n_groups, device=scores.device)[:, None]
-    ungrouped = torch.arange(grouped, n_columns, device=scores.device).expand(n_rows, -1)
-    candidates = torch.cat([members.flatten(1), ungrouped], dim=1)
-    return candidates.gather(1, scores.gather(1, candidates).topk(k, sorted=ordered).indices)
+        maxima = backend.row_major(library.amax(scores.T[:grouped].reshape(_GROUP, n_groups, n_rows), 0).T)
+    members = top_k(maxima, k, ordered=False)[:, None] + backend.arange(0, grouped, n_groups, scores)[:, None]
+    ungrouped = library.broadcast_to(backend.arange(grouped, n_columns, 1, scores), (n_rows, n_columns - grouped))
+    candidates = library.hstack([members.reshape(n_rows, _GROUP * k), ungrouped])
+    return backend.gather(candidates, backend.largest(backend.gather(scores, candidates), k, ordered=ordered))

@@ -54,7 +54,9 @@ def _add_run_options(parser: Parser) -> None:
 
 def _load(given: argparse.Namespace) -> "Recommender":
     from recbole_mm import Recommender
+    from recbole_mm.allocator import keep_freed_memory
 
+    keep_freed_memory()
     recommender = Recommender(
         given.folder, as_tested=given.as_tested, include_unlisted=given.include_unlisted, data_path=given.data_path
     )

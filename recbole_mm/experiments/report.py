@@ -110,7 +110,7 @@ def _cases(stored: Mapping[str, StoredRun], lists: Mapping[str, np.ndarray]) -> 
             {
                 "user": run.user_ids[users[row] - 1],
                 "tested": {run.item_ids[item - 1] for item in shelves[1][1]},
-                "shelves": [(name, [run.cards[item - 1] for item in items[:CASE_ITEMS]]) for name, items in shelves],
+                "shelves": [(name, [run.card(item) for item in items[:CASE_ITEMS]]) for name, items in shelves],
             }
         )
     return cases

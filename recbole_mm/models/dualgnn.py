@@ -41,7 +41,7 @@ class DualGNN(MultiModalRecommender):
         self.graph = graphs.adjacency(pairs)
         shared = neighbours.shared_counts(pairs, k=k)
         self.user_graph = Redrawn(_row_softmax(shared), partial(_refilled, shared, k))
-        self.tastes = nn.ParameterList(layers.table(self.n_users, width, xavier="normal") for _ in features)
+        self.preferences = nn.ParameterList(layers.table(self.n_users, width, xavier="normal") for _ in features)
         self.modality_weights = nn.Parameter(layers.table(self.n_users, len(features), xavier="normal").softmax(1))
         self.project = nn.ModuleList(
             layers.FeatureMap(
@@ -59,7 +59,10 @@ class DualGNN(MultiModalRecommender):
         return users.sum(1), items.sum(1)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        starts = [torch.cat([tastes, project()]) for tastes, project in zip(self.tastes, self.project, strict=True)]
+        starts = [
+            torch.cat([preferences, project()])
+            for preferences, project in zip(self.preferences, self.project, strict=True)
+        ]
         start = functional.normalize(torch.stack(starts, dim=1), dim=2)
         nodes = graphs.propagate(self.graph, start.flatten(1), self.options.n_layers, combine="sum")
         users, items = self.split(nodes.view_as(start))
@@ -67,8 +70,8 @@ class DualGNN(MultiModalRecommender):
         return users + self.user_graph @ users, items
 
     def loss(self, batch: Batch) -> Tensor:
-        tastes = (table.index_select(0, batch.users) for table in self.tastes)
-        penalty = losses.mean_square(*tastes, self.modality_weights)
+        preferences = (table.index_select(0, batch.users) for table in self.preferences)
+        penalty = losses.mean_square(*preferences, self.modality_weights)
         return losses.bpr(*batch.rows(*self.vectors()), base=2) + self.options.reg_weight * penalty
 
 

@@ -38,14 +38,14 @@ class GRCN(MultiModalRecommender):
         self.edges, self.to_users = Edges(graphs.bipartite(pairs)), Edges(pairs)
         self.ids = layers.table(n_nodes, width, xavier="normal")
         self.trust = layers.table(n_nodes, len(features), xavier="normal")
-        self.tastes = nn.ParameterList(layers.table(self.n_users, width, xavier="normal") for _ in features)
+        self.preferences = nn.ParameterList(layers.table(self.n_users, width, xavier="normal") for _ in features)
         self.project = layers.FeatureMaps(features.values(), width, "normal")
 
     def nodes(self, features: list[Tensor]) -> list[Tensor]:
         """The parts of Y."""
         contents, attentions = [], []
-        for tastes, projected in zip(self.tastes, features, strict=True):
-            users, items = losses.unit(tastes), losses.unit(functional.leaky_relu(projected))
+        for preferences, projected in zip(self.preferences, features, strict=True):
+            users, items = losses.unit(preferences), losses.unit(functional.leaky_relu(projected))
             for _ in range(self.options.routing_rounds):
                 attention = self.to_users.softmax(self.to_users.dots(users, items))
                 users = losses.unit(users + self.to_users.times(attention, items))
@@ -68,6 +68,6 @@ class GRCN(MultiModalRecommender):
 
     def ranking_loss(self, batch: Batch, features: list[Tensor]) -> Tensor:
         users, positives, negatives = self.batch_rows(self.ids, batch)
-        tastes = (table.index_select(0, batch.users) for table in self.tastes)
-        penalty = losses.mean_square(users, torch.cat([positives, negatives]), *tastes)
+        preferences = (table.index_select(0, batch.users) for table in self.preferences)
+        penalty = losses.mean_square(users, torch.cat([positives, negatives]), *preferences)
         return losses.bpr(*self.batch_rows(self.nodes(features), batch)) + self.options.reg_weight * penalty

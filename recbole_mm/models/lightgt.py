@@ -45,7 +45,10 @@ class LightGT(MultiModalRecommender):
         super().__init__(config, dataset)
         features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), self.options.embedding_size
         self.graph = graphs.adjacency(pairs)
-        self.ids, self.tastes = self.node_table(width, "normal"), layers.table(self.n_users, width, xavier="normal")
+        self.ids, self.preferences = (
+            self.node_table(width, "normal"),
+            layers.table(self.n_users, width, xavier="normal"),
+        )
         self.project = layers.FeatureMaps(map(functional.normalize, features.values()), width)
         self.readers = nn.ModuleList(_Reader(width, self.options.n_layers, self.options.dropout) for _ in features)
         # In a fixed shuffled order, so that any window of a long history is a uniform sample of it.
@@ -78,7 +81,7 @@ class LightGT(MultiModalRecommender):
         order, share = torch.cat(places).argsort(), self.options.id_share
         parts = [share * depths[-1].index_select(0, users)]
         for reader, content in zip(self.readers, contents, strict=True):
-            tokens = torch.cat([self.tastes, content]).index_select(0, slots).split(sizes)
+            tokens = torch.cat([self.preferences, content]).index_select(0, slots).split(sizes)
             read = torch.cat([reader(*group) for group in zip(tokens, codes, filled, strict=True)])
             parts.append((1 - share) * read.index_select(0, order))
         return torch.cat(parts, dim=1), torch.cat([self.split(depths[-1])[1], *contents], dim=1), depths[-1]

@@ -43,7 +43,7 @@ class MGCN(MultiModalRecommender):
         self.project = layers.FeatureMaps(features.values(), width, trainable=self.options.trainable_features)
         self.item_graphs = nn.ModuleList(map(SparseMatrix, self.view_graphs(features)))
         self.input_gates = nn.ModuleList(layers.gate(width) for _ in self.item_graphs)
-        self.taste_gates = nn.ModuleList(layers.gate(width) for _ in self.item_graphs)
+        self.preference_gates = nn.ModuleList(layers.gate(width) for _ in self.item_graphs)
         self.add_fusion(width, len(features))
 
     def view_graphs(self, features: dict[str, Tensor]) -> list[sparse.csr_matrix]:
@@ -60,7 +60,7 @@ class MGCN(MultiModalRecommender):
         stacked = torch.stack(views)
         common = (self.scorer(stacked).softmax(0) * stacked).sum(0)
         total = common
-        for gate, view in zip(self.taste_gates, views, strict=True):
+        for gate, view in zip(self.preference_gates, views, strict=True):
             total = total.addcmul(gate(behaviour), view - common)
         return total / (len(views) + 1)
 

@@ -58,5 +58,7 @@ class SMORE(MGCN):
     def fuse(self, behaviour: Tensor, views: list[Tensor]) -> Tensor:
         *own, fused = views
         attended = [*(query(fused) * view for query, view in zip(self.queries, own, strict=True)), fused]
-        gated = [self.dropout(gate(behaviour)) * view for gate, view in zip(self.taste_gates, attended, strict=True)]
+        gated = [
+            self.dropout(gate(behaviour)) * view for gate, view in zip(self.preference_gates, attended, strict=True)
+        ]
         return reduce(torch.add, gated) / len(gated)

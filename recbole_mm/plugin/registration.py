@@ -125,9 +125,9 @@ def _read_plain_checkpoints(module: ModuleType) -> None:
         # The original imports torch locally and loads at once, so torch.load is replaced for that one call.
         def load_once(path: Any) -> Any:
             torch.load = torch_load
-            with Path(path).open("rb") as stream:
-                checkpoint.check_intact(stream)
-            return checkpoint.restore(torch_load(path, map_location="cuda" if torch.cuda.is_available() else "cpu"))
+            # For RecBole's own files torch decides, as it would without the plugin.
+            weights_only = None if Path(path).suffix == checkpoint.RECBOLE_SUFFIX else True
+            return checkpoint.load(path, "cuda" if torch.cuda.is_available() else "cpu", weights_only=weights_only)
 
         torch_load = torch.load
         with replaced(torch, "load", load_once):

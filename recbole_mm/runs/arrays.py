@@ -1,9 +1,8 @@
-"""Named arrays in .npz files, with sparse matrices and lists of bytes among them. Nothing is pickled."""
+"""Sparse matrices and lists of bytes as named arrays, and .npz files. Nothing is pickled."""
 
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from dataset_converters.errors import InputError, first_line
-from dataset_converters.files import atomic_file
+from recbole_mm.runs.tensor_file import TensorFile
+from recbole_mm.runs.version import damaged
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
-
-
-def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    with atomic_file(path) as stream:
-        np.savez(stream, **arrays)
 
 
 @contextmanager
@@ -29,7 +24,7 @@ def open_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     except InputError:
         raise
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is damaged ({first_line(error)}). Copy it again, or train again.") from None
+        raise damaged(path, first_line(error)) from None
 
 
 def group(arrays: Mapping[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
@@ -37,6 +32,8 @@ def group(arrays: Mapping[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
 
 
 def pack_sparse(name: str, matrix: sparse.csr_matrix) -> dict[str, Any]:
+    matrix = matrix.copy()
+    matrix.sum_duplicates()  # SciPy would otherwise try to sort the read-only arrays later
     return {f"{name}/{part}": getattr(matrix, part) for part in (*_SPARSE_PARTS, "shape")}
 
 
@@ -52,6 +49,8 @@ def pack_bytes(name: str, entries: Sequence[bytes]) -> dict[str, np.ndarray]:
     return {f"{name}/bytes": np.frombuffer(b"".join(entries), np.uint8), f"{name}/ends": ends}
 
 
-def unpack_bytes(arrays: Mapping[str, np.ndarray], name: str) -> list[bytes]:
-    parts = group(arrays, name)
-    return [parts["bytes"][start:end].tobytes() for start, end in pairwise(parts["ends"])]
+def unpack_bytes(arrays: Mapping[str, np.ndarray], name: str, place: int) -> bytes:
+    """One entry of the list. The others are not read."""
+    arrays = arrays.unverified if isinstance(arrays, TensorFile) else arrays
+    start, end = arrays[f"{name}/ends"][place : place + 2]
+    return arrays[f"{name}/bytes"][start:end].tobytes()

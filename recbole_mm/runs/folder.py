@@ -13,13 +13,37 @@ import numpy as np
 
 from dataset_converters.errors import InputError
 from dataset_converters.files import atomic_file, atomic_folder, write_text
-
-FORMAT_VERSION = 1
+from recbole_mm.runs import migrations
+from recbole_mm.runs.version import FORMAT_VERSION, check_version, damaged
 
 
 @dataclass(frozen=True)
 class Result:
-    """What `result.json` holds, and where."""
+    """What a finished run reached, as `train` and `resume` return it and as its `result.json` holds it.
+
+    Attributes:
+        folder: The run folder.
+        model: The model's name.
+        dataset: The dataset's name.
+        seed: The seed of training.
+        counts: The numbers of `users`, `items` and `interactions`, without RecBole's padding.
+        best_epoch: The epoch that was best on validation and was tested, counted from 1.
+        valid: That epoch's validation metrics, by names such as `recall@20`.
+        test: That epoch's test metrics.
+        seconds: How long each of the `epochs` and each of the `evaluations` took.
+        history: For each epoch, its number, its loss and its validation metrics.
+        versions: The versions of recbole-mm, RecBole and torch.
+        hardware: The CPU or GPU that trained.
+        source: What the dataset was converted from.
+        cold: With `cold_share`, the metrics of the cold items, ranked alone (`cold`) and among all items (`mixed`).
+        chance: With `cold_share`, the recall that a random order would reach in each test.
+        cold_by_neighbours: Whether cold items were scored by their content neighbours, because the model cannot
+            encode an item.
+        cold_users: For `valid` and `test`, how many users had no training row and were `folded_in` or got
+            `popular` items.
+        cut_off: Whether the cap on epochs ended the training, and not the validation.
+        encoders: What gave the frozen features of each modality.
+    """
 
     folder: Path
     model: str
@@ -34,14 +58,12 @@ class Result:
     versions: dict[str, str]
     hardware: str = ""
     source: str = ""
-    # With `cold_share`: the metrics of the cold items, by how they were ranked, and each test's chance level.
     cold: dict[str, dict[str, float]] = field(default_factory=dict)
     chance: dict[str, dict[str, float]] = field(default_factory=dict)
-    cold_by_neighbours: bool = False  # the model cannot encode an item, so those figures are its neighbours'
-    # For `valid` and `test`: how many of its users have no training row, and were `folded_in` or got `popular` items.
+    cold_by_neighbours: bool = False
     cold_users: dict[str, dict[str, int]] = field(default_factory=dict)
-    cut_off: bool = False  # the cap on epochs ended the training, and not the validation
-    encoders: dict[str, str] = field(default_factory=dict)  # what gave the frozen features of each modality
+    cut_off: bool = False
+    encoders: dict[str, str] = field(default_factory=dict)
 
 
 class RunFolder:
@@ -50,7 +72,6 @@ class RunFolder:
         self.settings, self.result = path / "settings.yaml", path / "result.json"
         self.best, self.last = path / "best.pt", path / "last.pt"
         self.ids, self.per_user = path / "ids.json", path / "per_user.npz"
-        self.scores, self.catalogue = path / "scores.npz", path / "catalogue.npz"
         self.identity = path / "identity.json"
         self.log, self.tensorboard = path / "log.txt", path / "tensorboard"
 
@@ -65,7 +86,17 @@ class RunFolder:
         folder = cls(Path(path).expanduser())
         if not folder.settings.is_file():
             raise InputError(f"{path} is not a run folder: it has no settings.yaml. Give the --output_dir of the run.")
+        if folder.ids.exists():
+            folder.read_json(folder.ids)  # refuses a later format before its settings are misread
         return folder
+
+    @property
+    def scores(self) -> Path:
+        return migrations.locate(self.path / "scores.safetensors")
+
+    @property
+    def catalogue(self) -> Path:
+        return migrations.locate(self.path / "catalogue.safetensors")
 
     @property
     def results(self) -> list[Path]:
@@ -87,7 +118,8 @@ class RunFolder:
             with atomic_folder(unused_path(self.path / "earlier")) as draft:
                 for file in filter(Path.exists, [*self.results, self.best, self.settings, self.ids, self.identity]):
                     shutil.copyfile(file, draft / file.name)
-        for file in (*self.results, *self.path.glob(".*.pt.*.tmp")):  # the last are drafts that a kill left
+        # The hidden files are drafts that a kill left.
+        for file in (*self.results, *self.path.glob(".*.pt.*.tmp"), *self.path.glob(".*.safetensors.*.tmp")):
             file.unlink(missing_ok=True)
 
     def write_ids(self, users: list[str], items: list[str]) -> None:
@@ -98,9 +130,8 @@ class RunFolder:
         try:
             stored = json.loads(path.read_bytes())
         except ValueError as error:
-            raise InputError(f"{path} is damaged ({error}). Copy it again, or train again.") from None
-        if stored["format_version"] != FORMAT_VERSION:
-            raise InputError(f"{self.path} was written by a later release. Upgrade recbole-mm.")
+            raise damaged(path, str(error)) from None
+        check_version(self.path, stored["format_version"])
         return stored
 
     def read_ids(self) -> tuple[list[str], list[str]]:

@@ -19,7 +19,20 @@ _FILES = {"export.json", "seen.parquet"} | {
 
 
 def export(run: Recommender | Path | str, out: Path | str) -> dict[str, int]:
-    """Write the folder `out`, and return its counts. A user's vector times an item's is the model's score."""
+    """Write a run's user and item vectors, whose inner product is the model's score.
+
+    Users without training rows get their folded-in vectors, and those without any history are left out.
+
+    Args:
+        run: A run folder, or a `Recommender`, whose added items are then exported too.
+        out: The folder to write. An earlier export there is replaced.
+
+    Returns:
+        The numbers of `users` and `items` written, and the `width` of their vectors.
+
+    Raises:
+        InputError: The run cannot be read, its model has no such vectors, or `out` holds other files.
+    """
     recommender, out = run if isinstance(run, Recommender) else Recommender(run), Path(out).resolve()
     scorer, model = recommender.scorer, recommender.run.settings["model"]
     if scorer.similarities is not None:
@@ -33,17 +46,17 @@ def export(run: Recommender | Path | str, out: Path | str) -> dict[str, int]:
     # No vector can stand for the list of popular items, which a user without any history gets.
     popular = np.flatnonzero(scorer.popularity.users if scorer.popularity else [])
     sides = {
-        "user": (recommender.user_ids, scorer.users, np.setdiff1d(np.arange(1, len(scorer.users)), popular)),
+        "user": (recommender.user_ids, scorer.user_vectors, np.setdiff1d(np.arange(1, len(scorer.users)), popular)),
         "item": (
             recommender.item_ids,
-            scorer.items,
+            scorer.items.__getitem__,
             np.setdiff1d(np.arange(1, len(scorer.items)), recommender.unlisted),
         ),
     }
     counts = {f"{side}s": len(kept) for side, (*_, kept) in sides.items()} | {"width": scorer.items.shape[1]}
     with atomic_folder(out) as draft:
-        for side, (all_ids, vectors, kept) in sides.items():
-            ids, rows = [all_ids[number - 1] for number in kept], np.ascontiguousarray(vectors[kept], np.float32)
+        for side, (all_ids, vectors_of, kept) in sides.items():
+            ids, rows = [all_ids[number - 1] for number in kept], np.ascontiguousarray(vectors_of(kept), np.float32)
             Vectors(ids, rows).save(draft / f"{side}s.npy")
             column = pa.FixedSizeListArray.from_arrays(rows.ravel(), counts["width"])
             parquet.write_table(pa.table({f"{side}_id": ids, "vector": column}), draft / f"{side}s.parquet")

@@ -6,33 +6,52 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
 from scipy import sparse
-from torch import Tensor
-from torch.nn import functional
 
 from dataset_converters import media
 from dataset_converters.errors import InputError
-from recbole_mm.allocator import keep_freed_memory
+from recbole_mm.blocks import backend
 from recbole_mm.blocks.fold_in import FoldIn
 from recbole_mm.blocks.scorer import Scorer
+from recbole_mm.blocks.top_k import top_k
 from recbole_mm.data import masks
 from recbole_mm.serving.stored_run import Card, StoredRun
+from recbole_mm.serving.tested_lists import TestedLists
 
 if TYPE_CHECKING:
     from dataset_converters.downloads.web import Web
 
 
 class Recommendation(NamedTuple):
+    """One entry of a list.
+
+    Attributes:
+        item_id: The item's id.
+        score: Higher is better. Scores are comparable within one list.
+    """
+
     item_id: str
     score: float
 
 
 class Recommender:
-    """A trained run, loaded for use.
+    """A trained run, opened for making lists. It never writes to the run.
 
-    Lists leave out all that a user has in the dataset, and the items that its items table lacked, unless
-    `include_unlisted`. With `as_tested` they leave out only what the run's test did.
+    A finished run answers with NumPy alone. torch is imported to encode new items, or to score an unfinished run.
+
+    Args:
+        run: The run folder.
+        as_tested: Leave out only what the run's test hid, which gives the lists that were evaluated. Otherwise a
+            list leaves out all that its user has in the dataset.
+        include_unlisted: Also recommend the items that have interactions but are missing from the items table.
+        data_path: The parent of the dataset's folder, if the run needs its dataset and that has moved.
+
+    Attributes:
+        user_ids: The ids of the run's users.
+        item_ids: The ids of the run's items, and then of those added with `add_items`.
+
+    Raises:
+        InputError: The folder is no run, is damaged or is of a later format, or its model cannot make lists.
     """
 
     def __init__(
@@ -43,7 +62,6 @@ class Recommender:
         include_unlisted: bool = False,
         data_path: Path | str | None = None,
     ) -> None:
-        keep_freed_memory()
         self.run = stored = StoredRun(run, data_path)
         self.user_ids, self.item_ids = stored.user_ids, list(stored.item_ids)
         self._rows = {user: row for row, user in enumerate(self.user_ids, 1)}
@@ -56,6 +74,7 @@ class Recommender:
         else:
             self._histories = (stored.train + stored.valid + stored.test).sign()
             self.seen = self._histories + stored.negative
+        self._tested = TestedLists(stored) if as_tested and stored.folder.per_user.exists() else None
         self._use(stored.scorer)
 
     def _use(self, scorer: Scorer) -> None:
@@ -63,28 +82,81 @@ class Recommender:
         self.scorer = self._fold_in.cold_users(self._histories)
 
     def recommend(self, user: str, top: int = 10, *, candidates: Iterable[str] | None = None) -> list[Recommendation]:
+        """The list of one of the run's users.
+
+        Args:
+            user: The user's id.
+            top: The most items in a list.
+            candidates: The ids of the only items to rank. By default the whole catalogue is ranked.
+
+        Returns:
+            The items with their scores, best first.
+
+        Raises:
+            InputError: An id is unknown, `candidates` is empty, or `top` is below 1.
+        """
         return next(self.recommend_many([user], top, candidates=candidates))[1]
 
     def recommend_many(
         self, users: Iterable[str] | None = None, top: int = 10, *, candidates: Iterable[str] | None = None
     ) -> Iterator[tuple[str, list[Recommendation]]]:
-        """Each of `users`, or everyone, with their list."""
+        """The lists of many users, made in blocks, which is far faster than one at a time.
+
+        Args:
+            users: The users' ids. By default, everyone.
+            top: The most items in a list.
+            candidates: The ids of the only items to rank. By default the whole catalogue is ranked.
+
+        Returns:
+            An iterator over each user's id and list, in the order of `users`.
+
+        Raises:
+            InputError: An id is unknown, `candidates` is empty, or `top` is below 1.
+        """
         ids = self.user_ids if users is None else list(map(str, users))
-        rows, masked = np.array([self._row(user) for user in ids], np.int64), self._barred(candidates, top)
+        rows, masked = np.array([self._row(user) for user in ids], np.int64), self._masked_items(candidates, top)
         blocks = (rows[block] for block in self.scorer.blocks(len(rows)))
-        lists = (self._lists(self.scorer, block, self.seen[block], top, masked) for block in blocks)
+        lists = (self._lists(self.scorer, block, self.seen[block], top, masked, self._tested) for block in blocks)
         return zip(ids, (one for block in lists for one in block), strict=True)
 
     def for_history(
         self, items: Iterable[str], top: int = 10, *, candidates: Iterable[str] | None = None
     ) -> list[Recommendation]:
-        """The list of a visitor who has these items."""
+        """The list of a new user, who is folded in from their items.
+
+        Args:
+            items: The ids of the items that the user has. They are left out of the list.
+            top: The most items in a list.
+            candidates: The ids of the only items to rank. By default the whole catalogue is ranked.
+
+        Returns:
+            The items with their scores, best first.
+
+        Raises:
+            InputError: An id is unknown, `items` or `candidates` is empty, or `top` is below 1.
+        """
         history = self._row_of_items(items)
         visitor = self._fold_in.visitors(history)
-        return self._lists(visitor, np.zeros(1, np.int64), history, top, self._barred(candidates, top))[0]
+        return self._lists(visitor, np.zeros(1, np.int64), history, top, self._masked_items(candidates, top))[0]
 
     def similar(self, item: str, top: int = 10, *, candidates: Iterable[str] | None = None) -> list[Recommendation]:
-        """By the correlation of the items' scores across users; without vectors, by the model's own similarities."""
+        """The items most like one item.
+
+        They are ranked by the correlation of the two items' scores across users. A model without vectors, such as
+        EASE, uses its own similarities.
+
+        Args:
+            item: The item's id. It is left out of the list.
+            top: The most items in a list.
+            candidates: The ids of the only items to rank. By default the whole catalogue is ranked.
+
+        Returns:
+            The items with their scores, best first.
+
+        Raises:
+            InputError: An id is unknown, the model knows nothing of the item, `candidates` is empty, or `top` is
+                below 1.
+        """
         if not self._fold_in.informative[self._column(str(item))]:
             raise InputError(
                 f"The item {item!r} has no training interaction, so {self.run.settings['model']} knows nothing of it. "
@@ -92,9 +164,10 @@ class Recommender:
             )
         if not self.scorer.items.shape[1]:
             return self.for_history([item], top, candidates=candidates)
-        unit, itself = functional.normalize(self.scorer.items @ self._user_spread), self._row_of_items([item])
+        unit, itself = self.scorer.items @ self._user_spread, self._row_of_items([item])
+        unit /= np.maximum(np.linalg.norm(unit, axis=1, keepdims=True), 1e-12)
         row = itself.indices.astype(np.int64)
-        return self._lists(Scorer(unit, unit), row, itself, top, self._barred(candidates, top))[0]
+        return self._lists(Scorer(unit, unit), row, itself, top, self._masked_items(candidates, top))[0]
 
     def add_items(
         self,
@@ -105,7 +178,22 @@ class Recommender:
         features: Mapping[str, Path | str] | None = None,
         web: "Web | None" = None,
     ) -> list[str]:
-        """Rank the items of `table` with the catalogue from now on, and return their ids. The run is not changed."""
+        """Rank new items with the catalogue from now on. Nothing is trained, and the run is not changed.
+
+        Args:
+            table: A file like the items table, with a row for each new item.
+            image_dir: A folder of the items' photos, as in `convert table`.
+            video_dir: A folder of the items' videos.
+            features: By modality, a .npy file of ready-made vectors, if the run was trained on such.
+            web: How to download the photos that the table gives by address.
+
+        Returns:
+            The new items' ids.
+
+        Raises:
+            InputError: The table cannot be read, an item is known already or has no content, or the encoders or the
+                model's code have changed since training.
+        """
         from dataset_converters.downloads.web import Web
         from recbole_mm.features import previews
         from recbole_mm.models.trained import with_new_items
@@ -116,7 +204,7 @@ class Recommender:
         trained, first = self.run.trained, len(self.run.item_ids) + 1
         extended = with_new_items(self.run.config.model_class, trained, new)
         similarities = None if extended.similarities is None else extended.similarities[:, first:]
-        self._use(self._fold_in.scorer.with_items(extended.items[first:], similarities))
+        self._use(self._fold_in.scorer.with_items(backend.to_numpy(extended.items[first:]), similarities))
         self._columns |= {item: column for column, item in enumerate(new.ids, len(self.item_ids) + 1)}
         self.item_ids += new.ids
         titles, photos = previews.of(new.content, len(new.ids), trained.config)
@@ -124,29 +212,60 @@ class Recommender:
         return new.ids
 
     def history(self, user: str) -> list[str]:
-        """The items that are left out of this user's lists."""
+        """The items that are left out of a user's lists.
+
+        Args:
+            user: The user's id.
+
+        Returns:
+            The items' ids, in the order of the catalogue.
+
+        Raises:
+            InputError: The user is unknown.
+        """
         return [self.item_ids[column - 1] for column in self.seen[self._row(str(user))].indices]
 
     def card(self, item: str) -> Card:
-        place, known = self._column(item) - 1, self.run.cards
-        return known[place] if place < len(known) else self._new_cards[place - len(known)]
+        """What to show of an item. Only this item's part of the run is read.
+
+        Args:
+            item: The item's id.
+
+        Returns:
+            Its id, title and photo.
+
+        Raises:
+            InputError: The item is unknown.
+        """
+        column, stored = self._column(str(item)), len(self.run.item_ids)
+        return self.run.card(column) if column <= stored else self._new_cards[column - stored - 1]
 
     def _lists(
-        self, scorer: Scorer, rows: np.ndarray, hidden: sparse.csr_matrix, top: int, masked: Tensor
+        self,
+        scorer: Scorer,
+        rows: np.ndarray,
+        hidden: sparse.csr_matrix,
+        top: int,
+        masked: np.ndarray,
+        tested: TestedLists | None = None,
     ) -> list[list[Recommendation]]:
-        columns, scores = scorer.best(rows, hidden, top, masked)
-        ids, lengths = self.item_ids, (scores > -torch.inf).sum(1).tolist()
+        all_scores = scorer.masked_scores(rows, hidden, masked)
+        columns = top_k(all_scores, min(top, len(scorer.items)))
+        if tested:
+            tested.break_ties(rows, all_scores, columns)
+        scores = backend.gather(all_scores, columns)
+        ids, lengths = self.item_ids, (scores > -np.inf).sum(1).tolist()
         return [
             [Recommendation(ids[column - 1], score) for column, score in zip(row[:length], values, strict=False)]
             for row, values, length in zip(columns.tolist(), scores.tolist(), lengths, strict=True)
         ]
 
     @cached_property
-    def _user_spread(self) -> Tensor:
+    def _user_spread(self) -> np.ndarray:
         """A root of the users' covariance. What all users share, such as a weight on popularity, drops out."""
         trained = self.scorer.users[self.run.train.getnnz(axis=1) > 0]
-        variances, axes = torch.linalg.eigh(torch.atleast_2d(trained.double().T.cov(correction=0)))
-        return (axes * variances.clamp(min=0).sqrt()).float()
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(trained.T, ddof=0)))
+        return (axes * np.sqrt(variances.clip(min=0))).astype(np.float32)
 
     def _row(self, user: str) -> int:
         if user not in self._rows:
@@ -173,9 +292,9 @@ class Recommender:
             (np.ones(len(columns), np.float32), columns, [0, len(columns)]), (1, len(self.scorer.items))
         )
 
-    def _barred(self, candidates: Iterable[str] | None, top: int) -> Tensor:
+    def _masked_items(self, candidates: Iterable[str] | None, top: int) -> np.ndarray:
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}.")
         if candidates is None:
-            return torch.from_numpy(np.append(0, self.unlisted))  # 0 is RecBole's padding
-        return torch.from_numpy(np.delete(np.arange(len(self.scorer.items)), self._columns_of(candidates)))
+            return np.append(0, self.unlisted)  # 0 is RecBole's padding
+        return np.delete(np.arange(len(self.scorer.items)), self._columns_of(candidates))

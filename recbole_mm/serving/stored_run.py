@@ -1,26 +1,36 @@
-"""A run folder, opened for reading. RecBole is imported only where the weights themselves are needed."""
+"""A run folder, opened for reading. torch and RecBole are imported only where the weights themselves are needed."""
 
 import tempfile
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dataset_converters.errors import InputError
 from dataset_converters.files import read_yaml
+from recbole_mm.blocks import backend
 from recbole_mm.blocks.scorer import Scorer
-from recbole_mm.runs.arrays import group, open_arrays, unpack_bytes, unpack_sparse
+from recbole_mm.runs import migrations
+from recbole_mm.runs.arrays import group, unpack_bytes, unpack_sparse
 from recbole_mm.runs.folder import RunFolder
+from recbole_mm.runs.scorers import not_of_this_run, unpack_scorer
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from recbole_mm.models.trained import Trained
 
 
 class Card(NamedTuple):
-    """What a page shows of an item."""
+    """What a page shows of an item.
+
+    Attributes:
+        item_id: The item's id.
+        title: The start of its text, or an empty string.
+        photo: A JPEG thumbnail, or no bytes.
+    """
 
     item_id: str
     title: str
@@ -36,12 +46,11 @@ class StoredRun:
         self.settings = read_yaml(self.folder.settings)
         self.snapshot = self._snapshot()
         self.user_ids, self.item_ids = self.folder.read_ids()
-        with open_arrays(self.snapshot.scores) as arrays:
-            self.train, self.valid, self.test = (unpack_sparse(arrays, part) for part in ("train", "valid", "test"))
-            self.has_scorer = "users" in arrays or "in_checkpoint" in arrays
-            # Runs of release 0.3 have neither of these.
-            self.negative = unpack_sparse(arrays, "negative") if "negative/data" in arrays else self.train * 0
-            self.unlisted = arrays.get("unlisted", np.zeros(0, np.int64))
+        self._scores = migrations.read_arrays(self.snapshot.scores)
+        self.train, self.valid, self.test, self.negative = (
+            unpack_sparse(self._scores, part) for part in ("train", "valid", "test", "negative")
+        )
+        self.unlisted = self._scores["unlisted"]
 
     def _snapshot(self) -> RunFolder:
         """Where the vectors of the best weights are. An unfinished run's are made now, outside its folder."""
@@ -59,33 +68,33 @@ class StoredRun:
 
     @cached_property
     def scorer(self) -> Scorer:
-        if not self.has_scorer:
+        """With NumPy arrays."""
+        if "users" in self._scores:
+            return unpack_scorer(self._scores, self.train, self.folder)
+        if "in_checkpoint" not in self._scores:
             raise InputError(
                 f"{self.settings['model']}'s scores are no product of stored vectors, so its runs cannot recommend or "
                 "be exported. Train one of `recbole-mm models`, or BPR or LightGCN."
             )
-        with open_arrays(self.snapshot.scores) as arrays:
-            if "users" in arrays:
-                similarities = unpack_sparse(arrays, "votes") if "votes/data" in arrays else None
-                users, items = (torch.from_numpy(arrays[name]) for name in ("users", "items"))
-                return Scorer(users, items, self.train, similarities, bool(arrays.get("stock")), arrays.get("profiled"))
+        # Format 1 kept the vectors of RecBole's own models in the weights alone, which only torch can read.
         from recbole_mm.training.stock import stock_scorer
 
         scorer = stock_scorer(self._checkpoint, self.train)
         if scorer is None:
-            raise InputError(f"{self.folder.best} is not of this run. Put the right file back, or train again.")
-        return scorer
+            raise not_of_this_run(self.folder)
+        return scorer.converted(backend.to_numpy)
 
-    @cached_property
-    def cards(self) -> list[Card]:
-        with open_arrays(self.snapshot.catalogue) as arrays:
-            titles, photos = (unpack_bytes(arrays, name)[1:] for name in ("titles", "photos"))
-        return list(map(Card, self.item_ids, (title.decode(errors="replace") for title in titles), photos))
+    def card(self, number: int) -> Card:
+        title, photo = (unpack_bytes(self._catalogue, name, number) for name in ("titles", "photos"))
+        return Card(self.item_ids[number - 1], title.decode(errors="replace"), photo)
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         """By modality: `features`, `modalities`, or `kinds`, the width of ready-made vectors and 0 for raw content."""
-        with open_arrays(self.snapshot.catalogue) as arrays:
-            return group(arrays, name)
+        return group(self._catalogue, name)
+
+    @cached_property
+    def _catalogue(self) -> Mapping[str, np.ndarray]:
+        return migrations.read_arrays(self.snapshot.catalogue)
 
     @cached_property
     def _checkpoint(self) -> dict[str, Any]:
@@ -101,17 +110,22 @@ class StoredRun:
 
     @cached_property
     def trained(self) -> "Trained":
+        import torch
+
         from recbole_mm.models.trained import Trained
         from recbole_mm.training.identity import Identity
 
         if identity := Identity.read(self.folder):
             identity.check(self.folder.path, self.config)
-        return Trained(self.config, self._checkpoint["state_dict"], self.scorer, self.train, lambda: self._features)
+        scorer = self.scorer.converted(torch.tensor)  # copies, as torch has no read-only tensors
+        return Trained(self.config, self._checkpoint["state_dict"], scorer, self.train, lambda: self._features)
 
     @cached_property
-    def _features(self) -> dict[str, Tensor]:
+    def _features(self) -> dict[str, "Tensor"]:
+        import torch
+
         if stored := self.arrays("features"):
-            return {name: torch.from_numpy(rows).float() for name, rows in stored.items()}
+            return {name: torch.tensor(rows, dtype=torch.float32) for name, rows in stored.items()}
         from recbole_mm.data.sources import gather_content
         from recbole_mm.features import frozen
 

@@ -2,9 +2,10 @@
 
 import copy
 import zipfile
+from collections import OrderedDict
 from enum import Enum
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,34 +15,60 @@ from scipy import sparse
 
 from dataset_converters.errors import InputError
 from dataset_converters.files import atomic_file
+from recbole_mm import registry
+from recbole_mm.runs import migrations
+from recbole_mm.runs.tensor_file import TensorFile, is_tensor_file, write_tensor_file
+from recbole_mm.runs.version import FORMAT_VERSION, check_version
+from recbole_mm.training.flattening import flatten, unflatten
 
+RECBOLE_SUFFIX = ".pth"
 _KIND = "__kind__"
 
 
 def save(state: dict[str, Any], path: Path | str) -> None:
-    with atomic_file(Path(path)) as stream:
-        torch.save(_plain(state), stream)
+    """Write a safetensors file. RecBole's own `.pth` files keep torch's format, as its models read them directly."""
+    path, plain = Path(path), _plain(state)
+    if path.suffix == RECBOLE_SUFFIX:
+        with atomic_file(path) as stream:
+            torch.save(plain | {"format_version": FORMAT_VERSION}, stream)
+        return
+    if versions := getattr(state.get("state_dict"), "_metadata", None):  # some of torch's layers read theirs
+        plain["module_versions"] = versions
+    write_tensor_file(path, *flatten(plain))
 
 
-def load(path: Path | str, map_location: Any = "cpu") -> dict[str, Any]:
-    with Path(path).open("rb") as stream:
+def load(path: Path | str, map_location: Any = "cpu", *, weights_only: bool | None = True) -> dict[str, Any]:
+    """The state that `save` was given, in any format. `weights_only` goes to `torch.load`, for files in its format."""
+    path = Path(path)
+    if not is_tensor_file(path):
+        return _from_torch_format(path, map_location, weights_only)
+    file = TensorFile(path)
+    state = _restored(unflatten(file, file.plain_values, map_location))
+    if versions := state.pop("module_versions", None):
+        state["state_dict"] = OrderedDict(state["state_dict"])
+        state["state_dict"]._metadata = versions
+    return state
+
+
+def _from_torch_format(path: Path, map_location: Any, weights_only: bool | None) -> dict[str, Any]:
+    with path.open("rb") as stream:
         try:
-            check_intact(stream)
-            stored = torch.load(stream, map_location=map_location, weights_only=True)
+            # torch stores a checksum of each tensor, but does not look at it when loading.
+            with zipfile.ZipFile(stream) as archive:
+                if member := archive.testzip():
+                    raise zipfile.BadZipFile(member)
+            stream.seek(0)
+            stored = torch.load(stream, map_location=map_location, weights_only=weights_only)
         except Exception as error:  # a damaged file fails anywhere in the unpickler
             raise InputError(
                 f"{path} is damaged, or holds objects whose loading would run code. Use another checkpoint."
             ) from error
-    return restore(stored)
-
-
-def check_intact(stream: IO[bytes]) -> None:
-    """torch stores a checksum of each tensor, but does not look at it when loading."""
-    if zipfile.is_zipfile(stream):
-        with zipfile.ZipFile(stream) as archive:
-            if archive.testzip():
-                raise InputError(f"{stream.name} is damaged. Copy it again, or train again.")
-    stream.seek(0)
+    state = _restored(stored)
+    check_version(path, version := state.pop("format_version", 1))
+    if version == 1 and (model := state["config"]["model"]) in registry.model_names():
+        classes = [base.__name__ for base in registry.model_class(model).__mro__]
+        migrations.checkpoint_from_format_1(state["state_dict"], state["config"].final_config_dict, classes)
+    return state
 
 
 def _mapped(container: Any, change: Any) -> Any:
@@ -72,9 +99,9 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, PurePath) else _mapped(value, _plain)
 
 
-def restore(stored: Any) -> Any:
-    """The inverse of what `save` does to configs, enums and arrays."""
-    stored = _mapped(stored, restore)
+def _restored(stored: Any) -> Any:
+    """The inverse of `_plain`."""
+    stored = _mapped(stored, _restored)
     if not isinstance(stored, dict) or _KIND not in stored:
         return stored
     value = stored["value"]

@@ -16,7 +16,8 @@ from recbole_mm.data.content import file_digest
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features import hub
 from recbole_mm.features.frozen import BUILT_IN
-from recbole_mm.runs.folder import FORMAT_VERSION, RunFolder
+from recbole_mm.runs.folder import RunFolder
+from recbole_mm.runs.version import FORMAT_VERSION
 from recbole_mm.settings import Settings
 from recbole_mm.training.code_digest import model_digest, package_digest
 

@@ -10,7 +10,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.files import read_yaml
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.runs import migrations
-from recbole_mm.runs.arrays import open_arrays, unpack_sparse
+from recbole_mm.runs.arrays import unpack_sparse
 from recbole_mm.runs.folder import RunFolder
 from recbole_mm.settings import Settings
 from recbole_mm.training import checkpoint
@@ -37,8 +37,7 @@ def check_unchanged(folder: RunFolder, config: Settings, dataset: MultiModalData
     # A run of release 0.3 knows only its ids and, once it has finished, its split.
     same = folder.read_ids() == (dataset.user_ids, dataset.item_ids)
     if same and folder.scores.exists():
-        with open_arrays(folder.scores) as arrays:
-            same = not (unpack_sparse(arrays, "train") != dataset.build()[0].pairs()).nnz
+        same = not (unpack_sparse(migrations.read_arrays(folder.scores), "train") != dataset.build()[0].pairs()).nnz
     if not same:
         raise InputError(f"Since {folder.path} was trained, its dataset changed. Restore it, or start a new run.")
 

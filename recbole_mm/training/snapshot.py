@@ -12,8 +12,10 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features import frozen, previews
 from recbole_mm.options import Options
 from recbole_mm.registry import is_multi_modal
-from recbole_mm.runs.arrays import pack_bytes, pack_sparse, write_arrays
+from recbole_mm.runs.arrays import pack_bytes, pack_sparse
 from recbole_mm.runs.folder import RunFolder
+from recbole_mm.runs.scorers import pack_scorer
+from recbole_mm.runs.tensor_file import write_tensor_file
 from recbole_mm.training import stock
 
 _PLOTTED_ITEMS = 500
@@ -29,14 +31,10 @@ def write_snapshot(folder: RunFolder, config: Options, model: Any, parts: Sequen
     arrays |= pack_sparse("negative", train.matrix_of(train.negative_pairs)) | {"unlisted": train.unlisted()}
     ours = is_multi_modal(type(model))
     scorer = model.as_scorer().cpu() if ours else stock.confirmed_scorer(model, train.pairs())
-    if scorer and scorer.stock and scorer.similarities is not None:
-        arrays["in_checkpoint"] = True  # such a matrix may be dense, and too large to keep twice
-    elif scorer:
-        arrays |= {"users": scorer.users.numpy(), "items": scorer.items.numpy(), "stock": scorer.stock}
-        arrays |= {} if scorer.profiled is None else {"profiled": scorer.profiled}
-        arrays |= {} if scorer.similarities is None else pack_sparse("votes", scorer.similarities)
+    if scorer:
+        arrays |= pack_scorer(scorer, folder)
     _write_catalogue(folder, config, train, model.modality_vectors() if ours else {})
-    write_arrays(folder.scores, arrays)
+    write_tensor_file(folder.scores, arrays)
     return scorer
 
 
@@ -57,4 +55,4 @@ def _write_catalogue(
         complete = np.flatnonzero(np.logical_and.reduce([modality.present for modality in content.values()]))
         sample = np.random.default_rng(0).permutation(complete)[:_PLOTTED_ITEMS]
         arrays |= {f"modalities/{name}": rows[sample].float().cpu().numpy() for name, rows in modalities.items()}
-    write_arrays(folder.catalogue, arrays)
+    write_tensor_file(folder.catalogue, arrays)

@@ -6,8 +6,6 @@ loss = softmax of cos(x_u, y_i) / T against shared negatives
 s(u, i) = a blend of cos(x_u, y_i), popularity, co-purchase factors, EASE and content, with weights from validation
 """
 
-from typing import Any
-
 import torch
 from scipy import sparse
 from torch import Tensor, nn
@@ -132,14 +130,9 @@ class UGTPlus(MultiModalRecommender):
         return [blend.Part(users, items, torch.ones_like(items[:, :1])), *fixed]
 
     def first_weights(self) -> Tensor:
-        weights = _laid_out(1, 0.06, 0.3, 0.1, *[0.3 / len(self.sizes)] * len(self.sizes)) / 0.15
+        """For the GNN, popularity and its square, the factors, EASE, and each modality alone and with popularity."""
+        weights = torch.tensor([1, 0.06, 0, 0.3, 0.1, *[0.3 / len(self.sizes), 0] * len(self.sizes)]) / 0.15
         return weights if self.options.blend else weights[:1]
-
-    def _load_from_state_dict(self, state: dict[str, Any], *args: Any) -> None:
-        # A run of release 0.2 has one weight a part, and none for EASE.
-        if len(state["weights"]) == 3 + len(self.sizes):
-            state["weights"] = _laid_out(*state["weights"][:3].tolist(), 0, *state["weights"][3:].tolist())
-        super()._load_from_state_dict(state, *args)
 
     @torch.no_grad()
     def before_validation(self, held_out: sparse.csr_matrix) -> None:
@@ -154,8 +147,3 @@ class UGTPlus(MultiModalRecommender):
         # Every item moves the map, and few move an ID.
         slow = {"params": [self.project], "lr": self.config["learning_rate"] / 10}
         return [{"params": self.parameters_except([self.project])}, slow]
-
-
-def _laid_out(gnn: float, popularity: float, factors: float, ease: float, *contents: float) -> Tensor:
-    """The blend's weights, with none on each part's further traits."""
-    return torch.tensor([gnn, popularity, 0, factors, ease, *(weight for first in contents for weight in (first, 0))])
