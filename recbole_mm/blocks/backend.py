@@ -48,6 +48,13 @@ def gather(matrix: Array, columns: Array) -> Array:
     return np.take_along_axis(matrix, columns, 1) if library(matrix) is np else matrix.gather(1, columns)
 
 
+def fill_columns(matrix: Array, columns: Array, value: float) -> None:
+    if library(matrix) is np:
+        matrix[:, columns] = value
+    else:
+        matrix.index_fill_(1, columns, value)  # faster than assigning
+
+
 def largest(matrix: Array, k: int, *, ordered: bool = True) -> Array:
     """The columns of each row's `k` largest entries. The two libraries order equal entries differently."""
     if library(matrix) is not np:

@@ -67,7 +67,7 @@ class Scorer:
     def masked_scores(self, rows: np.ndarray, hidden: sparse.csr_matrix, masked: Array) -> Array:
         """The items in a user's row of `hidden` score -inf, and the `masked` items do so for everyone."""
         scores = self.scores(rows)
-        scores[:, masked] = -np.inf
+        backend.fill_columns(scores, masked, -np.inf)
         scores[np.arange(len(rows)).repeat(np.diff(hidden.indptr)), hidden.indices.astype(np.int64)] = -np.inf
         return scores
 
