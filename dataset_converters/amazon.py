@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+import pyarrow.compute as pc
 
 from dataset_converters.amazon_meta import Product, read_cnn_features, read_products
 from dataset_converters.downloads.photos import fetch_photos
@@ -13,10 +14,11 @@ from dataset_converters.downloads.publishers import fetch
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset, check_replaceable, write_folder
-from dataset_converters.tables import columns, quantities, rows, streams
+from dataset_converters.tables import arrays, columns, json_lines, quantities, streams
 from dataset_converters.tables.interactions import interactions_of, k_core
 from dataset_converters.tables.layout import Layout
-from dataset_converters.tables.reading import from_rows, plain_name, read_table, read_without_header
+from dataset_converters.tables.reading import from_batches, plain_name, read_table, read_without_header
+from dataset_converters.tables.rows import Batch
 
 TERMS = "The publisher states no licence, intends the data for research, and asks to be cited."
 PUBLISHED_CORE = 5
@@ -133,7 +135,7 @@ def convert_amazon(
 def _read_reviews(path: Path, edition: int) -> pd.DataFrame:
     first = next((line for line in streams.lines(path) if not line.isspace()), "")
     if first.lstrip().startswith("{"):
-        table = from_rows(path, _review_rows(path), _HEADER)
+        table = from_batches(path, _review_batches(path))
     elif "asin" in plain_name(first):
         table = read_table(path, [*columns.USER, *columns.ITEM])
     else:
@@ -142,8 +144,7 @@ def _read_reviews(path: Path, edition: int) -> pd.DataFrame:
     return interactions_of(table, Layout())
 
 
-def _review_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(streams.lines(path), 1):
-        if not line.isspace():
-            review = rows.json_object(path, number, line)
-            yield number, [rows.as_text(review.get(key) or review.get(other)) for key, other in _REVIEW_KEYS]
+def _review_batches(path: Path) -> Iterator[Batch]:
+    for lines, _, found in json_lines.batches(path, only=[key for keys in _REVIEW_KEYS for key in keys]):
+        either = zip(found[::2], found[1::2], strict=True)
+        yield Batch(lines, _HEADER, [pc.if_else(arrays.filled(first), first, other) for first, other in either])

@@ -12,6 +12,7 @@ import numpy as np
 
 from dataset_converters.errors import InputError
 from dataset_converters.tables import rows, streams
+from dataset_converters.tables.json_tokens import json_object
 from dataset_converters.vectors import Vectors
 
 MAX_LITERAL_COMMAS = 100_000  # Python's parser takes some 500 bytes for each value
@@ -45,9 +46,7 @@ def _read_products(path: Path, wanted: Collection[str]) -> dict[str, Product]:
         named = _ASIN.findall(line)
         if line.isspace() or (named and not any(asin in wanted for asin in named)):
             continue
-        record = (
-            _literal(path, number, line) if line.lstrip().startswith("{'") else rows.json_object(path, number, line)
-        )
+        record = _literal(path, number, line) if line.lstrip().startswith("{'") else json_object(path, number, line)
         asin = rows.as_text(record.get("parent_asin") or record.get("asin"))
         if not asin:
             raise InputError(f"{path}, line {number}: no asin. Give the publisher's meta file.")

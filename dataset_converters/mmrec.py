@@ -12,6 +12,7 @@ from dataset_converters.folder import RawDataset, write_folder
 from dataset_converters.table import read_interactions
 from dataset_converters.tables import rows
 from dataset_converters.tables.content import add_content
+from dataset_converters.tables.json_tokens import json_object
 from dataset_converters.tables.layout import Layout
 
 TERMS = "Those of the dataset's publisher; these copies state none."
@@ -85,7 +86,7 @@ def _read_split(source: Path) -> tuple[RawDataset, Path]:
 
 def _json_pairs(path: Path) -> list[tuple[str, str]]:
     pairs = []
-    for user, items in rows.json_object(path, 1, path.read_text(encoding="utf-8-sig", errors="replace")).items():
+    for user, items in json_object(path, 1, path.read_text(encoding="utf-8-sig", errors="replace")).items():
         if not isinstance(items, list) or not all(rows.as_text(item).isdecimal() for item in items):
             raise InputError(f"{path} must map each user to a list of item numbers; user {user} has {str(items)[:60]}.")
         pairs += [(user, rows.as_text(item)) for item in items]

@@ -13,7 +13,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.folder import read_content
 from dataset_converters.mmrec import convert_mmrec
 from dataset_converters.table import Layout, convert_table
-from dataset_converters.tables.columns import as_numbers
+from dataset_converters.tables.quantities import as_numbers
 from dataset_converters.tables.reading import read_table
 
 LOG = "user_id,item_id,rating,date\nann,007,4.5,2024-01-13\nann,NA,3,2024-02-01\nbob,007,,2024-02-01\n"

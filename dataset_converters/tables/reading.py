@@ -2,21 +2,21 @@
 
 import csv
 import re
-from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dataset_converters.errors import InputError, nearest
-from dataset_converters.tables import rows, streams
+from dataset_converters.tables import arrays, delimited, json_lines, parquet, rows, streams, workbook
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_LINES = 50
-MAX_COLUMNS = 10_000
 
 
 def plain_name(name: str) -> str:
@@ -26,7 +26,7 @@ def plain_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as text without surrounding space, indexed by the line on which each row starts."""
+    """Cells as `string[pyarrow]`, trimmed and never missing, indexed by the line on which each row starts."""
 
     path: Path
     cells: pd.DataFrame
@@ -60,9 +60,9 @@ def read_table(
     """Read a table whose header is the first row with one of `header_names`, or else the first row."""
     suffix = streams.inner_suffix(path)
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return from_rows(path, rows.json_lines(path, encoding))
+        return from_batches(path, json_lines.batches(path, encoding))
     if suffix in (".parquet", ".pq"):
-        return from_rows(path, rows.parquet(path, encoding))
+        return from_batches(path, parquet.batches(path, encoding))
     if suffix in (".xlsx", ".xlsm"):
         return _from_workbook(path, header_names)
     if suffix in (".xls", ".ods", ".numbers"):
@@ -70,14 +70,14 @@ def read_table(
     top = _top_lines(path, separators, encoding)
     named = [row for row in top if _fit(row[1], header_names)[0]] or top[: len(separators)]
     (header_line, separator), _ = max(named, key=lambda row: _fit(row[1], header_names))
-    return from_rows(path, rows.delimited(path, separator, encoding, header_line))
+    return _from_rows(path, delimited.quoted(path, separator, encoding, header_line), header_line)
 
 
 def read_without_header(path: Path, header: Sequence[str]) -> Table:
     """Delimited text, from the first line that has three cells."""
     top = _top_lines(path, SEPARATORS, "utf-8-sig")
     (first_line, separator), _ = max(top, key=lambda row: min(sum(map(bool, row[1])), 3))
-    return from_rows(path, rows.delimited(path, separator, "utf-8-sig", first_line), list(header))
+    return _from_rows(path, delimited.quoted(path, separator, "utf-8-sig", first_line), header=header)
 
 
 def _top_lines(path: Path, separators: str, encoding: str) -> list[tuple[tuple[int, str], list[str]]]:
@@ -101,11 +101,12 @@ def _fit(cells: Sequence[str], names: Sequence[str]) -> tuple[int, int]:
 def _from_workbook(path: Path, names: Sequence[str]) -> Table:
     """The one sheet that is most like the wanted table."""
     found: list[tuple[int, Table]] = []
-    for sheet in rows.sheets(path):
+    for sheet in workbook.sheets(path):
         top = [row for row in islice(sheet, HEADER_SEARCH_LINES) if any(row[1])]
         fits = [_fit(cells, names)[0] for _, cells in top]
         if any(fits):
-            found.append((max(fits), from_rows(path, chain(top[fits.index(max(fits)) :], sheet))))
+            top = top[fits.index(max(fits)) :]
+            found.append((max(fits), _from_rows(path, workbook.blocks(chain(top, sheet)), top[0][0])))
     best = [table for fit, table in found if fit == max(fit for fit, _ in found)]
     if len(best) != 1:
         raise InputError(
@@ -115,36 +116,59 @@ def _from_workbook(path: Path, names: Sequence[str]) -> Table:
     return best[0]
 
 
-def from_rows(path: Path, source: rows.Rows, header: Sequence[str] | None = None) -> Table:
-    """The first row is the header, unless one is given."""
-    header_line, header = (0, header) if header else next(source)
-    width = len(header)
-    if not width:
-        raise InputError(f"{path} is empty. It needs at least one row.")
-    if width > MAX_COLUMNS:
-        raise InputError(f"{path} has over {MAX_COLUMNS:,} columns. Leave some out.")
-    lines, flat = array("q"), list[str]()
-    for line, row in source:
-        if len(row) != width:
-            if any(row[width:]):
-                raise InputError(
-                    f"{path}, line {line}: {len(row)} cells under a header of {width}. "
-                    "Put quotes around text that holds the separator."
-                )
-            rows.check_size(path, len(lines), width)
-            row = [*row, *[""] * width][:width]
-        if any(row) and row != header:  # files that were joined end to end repeat their header
-            lines.append(line)
-            flat.extend(row)
-    grid = np.array(flat, dtype=object).reshape(len(lines), width)
-    cells = pd.DataFrame(grid, index=np.asarray(lines), columns=list(header)).loc[:, list(map(bool, header))]
-    repeated = cells.columns[cells.columns.map(plain_name).duplicated()]
-    if len(repeated):
-        raise InputError(f"{path}, line {header_line}: two columns are named '{repeated[0]}'. Rename one.")
-    return Table(path, cells)
-
-
 def read_unquoted(path: Path, header: Sequence[str], separator: str, encoding: str = "utf-8-sig") -> Table:
     """A publisher's table with no header and no quoting. The last column keeps any further separators."""
-    split = (line.split(separator, len(header) - 1) for line in streams.lines(path, encoding))
-    return from_rows(path, enumerate((list(map(rows.as_text, cells)) for cells in split), 1), list(header))
+    return _from_rows(path, delimited.unquoted(path, separator, encoding, len(header)), header=header)
+
+
+def _from_rows(
+    path: Path, blocks: Iterable[rows.Ragged], header_line: int = 0, header: Sequence[str] | None = None
+) -> Table:
+    return from_batches(path, rows.under_header(path, blocks, header), header_line, header or ())
+
+
+def from_batches(path: Path, batches: Iterable[rows.Batch], header_line: int = 0, names: Sequence[str] = ()) -> Table:
+    """Join batches into a table, without empty rows, repeated headers and columns that have no name."""
+    kept = [_without_filler(batch) for batch in batches]
+    names = kept[-1].names if kept else names
+    if not names:
+        raise InputError(f"{path} is empty. It needs at least one row.")
+    named = pd.Index(list(filter(None, names)), dtype=object)
+    repeated = named[named.map(plain_name).duplicated()]
+    if len(repeated):
+        raise InputError(f"{path}, line {header_line}: two columns are named '{repeated[0]}'. Rename one.")
+    columns = {
+        name: arrays.to_pandas(
+            [batch.columns[place] if place < len(batch.columns) else arrays.blanks(len(batch.lines)) for batch in kept]
+        )
+        for place, name in enumerate(names)
+        if name
+    }
+    return Table(path, pd.DataFrame(columns, index=_line_index([batch.lines for batch in kept]), copy=False))
+
+
+def _without_filler(batch: rows.Batch) -> rows.Batch:
+    """Files that were joined end to end repeat their header."""
+    filler = _rows_of(batch, [""] * len(batch.names)) | _rows_of(batch, batch.names)
+    if not filler.any():
+        return batch
+    kept = pa.array(~filler)
+    return rows.Batch(batch.lines[~filler], batch.names, [column.filter(kept) for column in batch.columns])
+
+
+def _rows_of(batch: rows.Batch, cells: Sequence[str]) -> np.ndarray:
+    """Whether each row is made of just these cells."""
+    alike = np.ones(len(batch.lines), bool)
+    for column, cell in zip(batch.columns, cells, strict=True):
+        if alike.any():
+            alike &= arrays.mask_of(pc.equal(column, arrays.literal(cell)))
+    return alike
+
+
+def _line_index(lines: Sequence[np.ndarray]) -> pd.Index:
+    """A range, which takes no memory, where each row is on the line after the last."""
+    lines = [each for each in lines if len(each)]
+    count, first = sum(map(len, lines)), int(lines[0][0]) if lines else 0
+    if not lines or lines[-1][-1] == first + count - 1:
+        return pd.RangeIndex(first, first + count)
+    return pd.Index(np.concatenate(lines))

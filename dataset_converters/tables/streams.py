@@ -1,4 +1,4 @@
-"""Reads plain and compressed files line by line, within limits."""
+"""Reads plain and compressed files as lines or blocks of lines, within limits."""
 
 import bz2
 import gzip
@@ -12,8 +12,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from dataset_converters.errors import InputError, first_line
+import numpy as np
+import pyarrow as pa
 
+from dataset_converters.errors import InputError, first_line
+from dataset_converters.tables import arrays
+
+BLOCK_CHARACTERS = 2**21
 MAX_LINE_CHARACTERS = 20_000_000
 MAX_UNPACKED_BYTES = 100 * 2**30
 # Real tables shrink some ten times; a file made to exhaust memory, a thousand times and more.
@@ -105,20 +110,47 @@ def open_bytes(path: Path) -> Iterator[Any]:
             yield file
 
 
-def lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[str]:
-    """Each line with its line break."""
+def seekable(stream: IO[bytes]) -> IO[bytes]:
+    return stream if stream.seekable() else io.BytesIO(stream.read())
+
+
+def _texts(path: Path, encoding: str, size: int) -> Iterator[tuple[int, str]]:
+    """Whole lines of some `size` characters together, with the number of the first. Each ends in `\\n`."""
+    number = 1
     try:
-        with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as text:
-            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
-                if "\0" in line:
+        with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as file:
+            while text := file.read(size) + file.readline(MAX_LINE_CHARACTERS + 1):
+                if "\0" in text:
                     raise InputError(f"{path} is not text in {encoding}. Save it as UTF-8 text, or give --encoding.")
-                if len(line) > MAX_LINE_CHARACTERS:
+                if len(text) - text.rfind("\n", 0, -1) - 1 > MAX_LINE_CHARACTERS:
+                    number += text.count("\n", 0, -1)
                     raise InputError(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. Shorten it.")
-                yield line.lstrip("\ufeff")
+                # Files that were joined end to end each bring a byte order mark.
+                text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+                yield number, text if text.endswith("\n") else text + "\n"
+                number += text.count("\n")
     except UnicodeError as error:
         raise InputError(f"{path} is not in {encoding} ({error}). Save it as UTF-8, or give --encoding.") from None
     except LookupError:
         raise unknown_encoding(encoding) from None
+
+
+def lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[str]:
+    """Each line with its line break."""
+    return (text for _, text in _texts(path, encoding, 0))
+
+
+def blocks(path: Path, encoding: str = "utf-8-sig", first_line: int = 1) -> Iterator[tuple[int, bytes]]:
+    """Many whole lines at a time, from `first_line` on, in UTF-8 and with the number of the first."""
+    for number, text in _texts(path, encoding, BLOCK_CHARACTERS):
+        skipped = max(first_line - number, 0)
+        if text := text.split("\n", skipped)[-1]:
+            yield number + skipped, text.encode()
+
+
+def lines_of(block: bytes) -> pa.Array:
+    """Each line of a block, with its line break."""
+    return arrays.sliced(block, np.append(0, np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1))
 
 
 def unknown_encoding(encoding: str) -> InputError:

@@ -37,7 +37,7 @@ class AtomicFile(Table):
         """One column as RecBole holds it: gaps are NaN, sequences are arrays."""
         cells, kind = self.cells[field], self.types[field]
         if kind == "token":
-            return cells.where(cells != "")
+            return cells.astype(object).where(cells != "")
         if kind == "float":
             return numbers(self, field)
         sequences = []

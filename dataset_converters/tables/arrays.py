@@ -1,0 +1,64 @@
+"""Arrow arrays of text, to and from bytes and pandas, without a Python string for each cell."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+TEXT = pa.large_string()  # what pandas' `string[pyarrow]` holds
+
+
+def literal(text: str) -> pa.Scalar:
+    """Arrow joins only text of one type."""
+    return pa.scalar(text, TEXT)
+
+
+def sliced(data: bytes | np.ndarray, offsets: np.ndarray) -> pa.Array:
+    """The UTF-8 text from each offset to the next. Nothing is copied."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(TEXT, len(offsets) - 1, buffers)
+
+
+def offsets_of(texts: pa.Array) -> np.ndarray:
+    return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
+
+
+def bytes_of(texts: pa.Array) -> pa.Buffer:
+    """All the texts, end to end."""
+    offsets = offsets_of(texts)
+    return texts.buffers()[2][offsets[0] : offsets[-1]]
+
+
+def mask_of(flags: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return np.asarray(flags, dtype=bool)
+
+
+def filled(texts: pa.Array) -> np.ndarray:
+    return np.diff(offsets_of(texts)) > 0
+
+
+def concatenated(*parts: Any) -> Any:
+    """Row by row. A part is an array, or a string that every row gets."""
+    return pc.binary_join_element_wise(*(literal(part) if isinstance(part, str) else part for part in (*parts, "")))
+
+
+def joined(texts: pa.Array, offsets: np.ndarray, mark: str) -> pa.Array:
+    """One text for those from each offset to the next."""
+    return pc.binary_join(pa.LargeListArray.from_arrays(offsets, texts), literal(mark))
+
+
+def picked(texts: pa.Array, places: np.ndarray) -> pa.Array:
+    """The text at each place, and an empty one where the place is -1."""
+    absent = places < 0
+    return texts.take(pa.array(places, mask=absent)).fill_null("") if absent.any() else texts.take(places)
+
+
+def blanks(count: int) -> pa.Array:
+    return sliced(b"", np.zeros(count + 1, np.int64))
+
+
+def to_pandas(chunks: Sequence[pa.Array]) -> pd.arrays.ArrowStringArray:
+    return pd.arrays.ArrowStringArray(pa.chunked_array(chunks, TEXT))
