@@ -3,10 +3,10 @@
 import hashlib
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,16 @@ from recbole.utils import FeatureType
 from scipy import sparse
 
 from dataset_converters.errors import InputError, nearest
-from recbole_mm.data import masks
+from recbole_mm.data import graph, masks
 from recbole_mm.data.atomic import AtomicFile
 from recbole_mm.data.content import Content, file_digest
 from recbole_mm.data.fields import Field, read_fields
 from recbole_mm.data.new_items import NewItems
 from recbole_mm.data.sources import gather_content, unlisted_items
 from recbole_mm.options import choice, refusals
+
+if TYPE_CHECKING:
+    from torch_geometric.data import HeteroData
 
 logger = logging.getLogger(__name__)
 
@@ -84,6 +87,21 @@ class MultiModalDataset(Dataset):
         matrix = self.inter_matrix("csr").astype(np.float32)
         matrix.data[:] = 1
         return matrix
+
+    def hetero_data(self, features: Mapping[str, torch.Tensor] | None = None) -> "HeteroData":
+        """The training graph for PyTorch Geometric. Whichever part gives it, it has no validation or test edge.
+
+        Args:
+            features: An items x width matrix for each modality, as a model's `frozen_features` gives them.
+
+        Returns:
+            `user` and `item` nodes under RecBole's numbers, so node 0 of each is padding and has no edge. The edges
+            are `(user, interacts, item)` and `(item, rev_interacts, user)`. Items have `x_NAME` for each modality,
+            and the graph's `user_tokens` and `item_tokens` give each node's id in the dataset.
+        """
+        part = self if "train_pairs" in vars(self) else self.build()[0]
+        tokens = (self.field2id_token[field].tolist() for field in self._pair_fields)
+        return graph.hetero_data(part.train_pairs, features or {}, *tokens)
 
     def in_time_order(self) -> tuple[np.ndarray, np.ndarray]:
         """This part's users and items, sorted by user and then, if there are times, by time."""
