@@ -1,11 +1,10 @@
 """HERec: "Heterogeneous Information Network Embedding for Recommendation", Shi et al., IEEE TKDE 2019,
 adapted from rating prediction to top-k ranking.
 
-    g^p = frozen skip-gram vectors of walks along meta-path p;  f = sig(sum over p of w^p sig(Aff_p(g^p)))
+    g^p = frozen MetaPath2Vec embeddings of meta-path p;  f = sig(sum over p of w^p sig(Aff_p(g^p)))
     s(u, i) = <x_u, y_i> + <f_u, a_i> + <b_u, f_i>;  loss = BPR + lambda |free factors|^2
 """
 
-import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
@@ -24,7 +23,7 @@ class HERecOptions(ModelOptions):
     item_fusion_size: Size  # of f_i
     reg_weight: Weight  # lambda
     path_size: Size  # of each meta-path's skip-gram vectors
-    walk_count: Size  # from each node
+    walk_count: Size  # from each node, in each of the skip-gram's two epochs
     step_count: Size  # times that a walk follows its path
     window_size: Size  # of the skip-gram
 
@@ -38,13 +37,13 @@ class HERec(MultiModalRecommender):
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         options = self.options
-        bought, attributes = dataset.pairs(), item_attributes(config, dataset).values()
-        bought_by = bought.T.tocsr()
+        user_items, attributes = dataset.pairs(), item_attributes(config, dataset).values()
+        item_users = user_items.T.tocsr()
         item_paths = [[values, values.T.tocsr()] for values in attributes]
-        user_paths = [[bought, *path, bought_by] for path in [[], *item_paths]]
+        user_paths = [[user_items, *path, item_users] for path in [[], *item_paths]]
         width, user_width, item_width = options.embedding_size, options.user_fusion_size, options.item_fusion_size
         self.user_fusion = _Fusion(user_paths, user_width, options, config["seed"])
-        self.item_fusion = _Fusion([[bought_by, bought], *item_paths], item_width, options, config["seed"])
+        self.item_fusion = _Fusion([[item_users, user_items], *item_paths], item_width, options, config["seed"])
         self.users = layers.table(self.n_users, width, item_width)  # x, b
         self.items = layers.table(self.n_items, width, user_width)  # y, a
 
@@ -70,13 +69,13 @@ class _Fusion(nn.Module):
 
     def __init__(self, paths: list[list[sparse.csr_matrix]], width: int, options: HERecOptions, seed: int) -> None:
         super().__init__()
-        random, n_nodes = np.random.default_rng(seed), paths[0][0].shape[0]
-        corpora = (walks.typed_walks(path, options.walk_count, 1 + options.step_count, random) for path in paths)
-        vectors = [walks.skip_gram(corpus, n_nodes, options.path_size, options.window_size, seed) for corpus in corpora]
-        self.register_buffer("embeddings", torch.from_numpy(np.stack(vectors)))
+        walking = {"walk_count": options.walk_count, "step_count": options.step_count, "window": options.window_size}
+        vectors = [walks.meta_path_embeddings(path, options.path_size, seed=seed, **walking) for path in paths]
+        # Saved with the weights, so a stored run keeps the embeddings that it was trained on.
+        self.register_buffer("embeddings", torch.stack(vectors))
         self.maps = nn.Parameter(0.1 * torch.randn(len(paths), options.path_size, width))
         self.offsets = nn.Parameter(0.1 * torch.randn(len(paths), 1, width))
-        self.weights = nn.Parameter(torch.full((len(paths), n_nodes, 1), 1 / len(paths)))
+        self.weights = nn.Parameter(torch.full((len(paths), len(vectors[0]), 1), 1 / len(paths)))
 
     def forward(self, nodes: Tensor) -> Tensor:
         mapped = self.offsets.baddbmm(self.embeddings.index_select(1, nodes), self.maps).sigmoid()
