@@ -9,17 +9,22 @@ from recbole_mm.registry import PROPERTIES, model_class, model_names
 from recbole_mm.settings import Settings
 from recbole_mm.testing import ModelContract
 
+CANCELS = "a bias that every item shares cancels in the ranking loss"
 WITHOUT_GRADIENT = {
     "ItemKNNCBF": {"unused": "nothing is trained, but RecBole's trainer needs a parameter"},
     "TTHM": dict.fromkeys(["profiles.values", "fields.values"], "the planted dataset has no user or item fields"),
+    # These get only rounding errors, which on another processor may be exactly zero.
+    "FREEDOM": {"project.*.bias": CANCELS},
+    "MMGCF": {"project.*.bias": CANCELS},
+    "SLMRec": {"modality_heads.*.bias": CANCELS},
+    "LightGT": {"*.key.bias": "a bias that every key shares cancels in the softmax"},
+    "UGT": dict.fromkeys(["*.attentions.*.query.*", "*.attentions.*.key.*"], "a ready-made vector is a single token"),
 }
+SLOW_STARTERS = {"MVGAE"}  # validation stays at chance for several epochs, so they must not stop early
 
 for name in model_names():
-    members = {
-        "model": model_class(name),
-        "options": {"use_gpu": True},
-        "without_gradient": WITHOUT_GRADIENT.get(name, {}),
-    }
+    options = {"use_gpu": True, "stopping_step": 20 if name in SLOW_STARTERS else 5}
+    members = {"model": model_class(name), "options": options, "without_gradient": WITHOUT_GRADIENT.get(name, {})}
     globals()[f"Test{name}"] = type(f"Test{name}", (ModelContract,), members)
 
 
