@@ -86,7 +86,8 @@ def _times(table: Table, layout: Layout) -> dict[str, str]:
             continue  # if it is the first that cannot be read, that is said later
         if gaps.abs().median() > 2 * times.DAY:
             raise InputError(
-                f"{table.path}: both {first} and {rival} may be the time, and they differ. Choose one with --time-column."
+                f"{table.path}: both {first} and {rival} may be the time, and they differ. "
+                "Choose one with --time-column."
             )
     whole_days = (
         clocks

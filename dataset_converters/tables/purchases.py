@@ -13,53 +13,15 @@ EVENT = ("event", "event_type", "event_name", "action", "behavior", "behavior_ty
 CANCELLED = ("cancelled_at", "canceled_at")
 _STATUS = ("financial_status", "order_status", "status")
 
-_BOUGHT = set(
-    [
-        "purchase",
-        "purchased",
-        "buy",
-        "bought",
-        "order",
-        "ordered",
-        "sale",
-        "sold",
-        "transaction",
-        "complete",
-        "completed",
-        "processing",
-        "paid",
-        "pending",
-        "pendingpayment",
-        "onhold",
-        "shipped",
-        "delivered",
-        "fulfilled",
-        "authorized",
-        "partiallypaid",
-        "partiallyrefunded",
-    ]
-)
-_UNDONE = set(
-    [
-        "cancel",
-        "cancelled",
-        "canceled",
-        "cancellation",
-        "return",
-        "returned",
-        "refund",
-        "refunded",
-        "void",
-        "voided",
-        "failed",
-        "expired",
-        "trash",
-        "draft",
-        "checkoutdraft",
-        "removefromcart",
-        "removefromwishlist",
-    ]
-)
+_BOUGHT = {
+    *("purchase", "purchased", "buy", "bought", "order", "ordered", "sale", "sold", "transaction"),
+    *("complete", "completed", "processing", "paid", "pending", "pendingpayment", "onhold", "authorized"),
+    *("shipped", "delivered", "fulfilled", "partiallypaid", "partiallyrefunded"),
+}
+_UNDONE = {
+    *("cancel", "cancelled", "canceled", "cancellation", "return", "returned", "refund", "refunded", "void", "voided"),
+    *("failed", "expired", "trash", "draft", "checkoutdraft", "removefromcart", "removefromwishlist"),
+}
 _GUESTS = ("guest", "anonymous", "unknown", "undefined", "(not set)")
 _PERHAPS_GUESTS = ("0", "-1", *quantities.NO_VALUE)  # each of these may be a true id
 
@@ -117,7 +79,7 @@ def guests(table: Table, roles: Mapping[str, str], users: pd.Series, given: Sequ
     found += [name for name, count in counts[doubtful].items() if of_a_shop or count > max([*3 * others, 10])]
     if len(others) == 2 and len(counts) > 20 and others.iloc[0] > max(len(users) / 5, 10 * others.iloc[1]):
         raise InputError(
-            f"{table.path}: {roles['user']} {others.index[0]!r} has {others.iloc[0]:,} of the {len(users):,} rows. If it "
-            f"stands for all guests, give --guests {others.index[0]}; if it is one user, --guests none."
+            f"{table.path}: {roles['user']} {others.index[0]!r} has {others.iloc[0]:,} of the {len(users):,} rows. "
+            f"If it stands for all guests, give --guests {others.index[0]}; if it is one user, --guests none."
         )
     return found
