@@ -30,6 +30,8 @@ def write_snapshot(folder: RunFolder, config: Options, model: Any, parts: Sequen
         arrays |= pack_sparse(name, pairs)
     arrays |= pack_sparse("negative", train.matrix_of(train.negative_pairs)) | {"unlisted": train.unlisted()}
     ours = is_multi_modal(type(model))
+    if ours and model.reads_histories:
+        model.look_back_on(parts[2].earlier_events)
     scorer = model.as_scorer().cpu() if ours else stock.confirmed_scorer(model, train.pairs())
     if scorer:
         arrays |= pack_scorer(scorer, folder)
