@@ -16,11 +16,13 @@ from dataset_converters.errors import InputError, first_line
 from dataset_converters.files import atomic_folder, read_yaml, write_yaml
 from dataset_converters.media import SUFFIXES
 from dataset_converters.tables.columns import PARTS
+from dataset_converters.tables.interactions import first_of_pairs
 from dataset_converters.vectors import Vectors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "dataset.yaml"
 CONTENT = "items.jsonl"
+EVENTS = "events.parquet"
 UNLISTED = "items not in the items table"
 
 
@@ -29,7 +31,7 @@ class RawDataset:
     """What a converter found. The tables of items and users are indexed by id."""
 
     source: str
-    interactions: pd.DataFrame  # user_id, item_id; perhaps rating, timestamp, split
+    interactions: pd.DataFrame  # user_id, item_id; perhaps rating, timestamp, quantity, split. A pair may repeat
     items: pd.DataFrame = field(default_factory=pd.DataFrame)  # fields: text, tuples of text, or numbers
     users: pd.DataFrame = field(default_factory=pd.DataFrame)
     texts: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -49,14 +51,16 @@ class RawDataset:
     @property
     def catalogue(self) -> pd.Index:
         """Listed items, then those known only from interactions."""
-        return self.items.index.append(pd.Index(self.interactions["item_id"].unique())).unique()
+        return self.items.index.append(pd.Index(np.asarray(self.interactions["item_id"].unique(), object))).unique()
 
 
 def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
     """Write `raw` as the dataset named like the folder `out`, and count what it holds."""
     out = out.resolve()
     check_replaceable(out)
-    interactions = _without_repeats(raw.interactions)
+    events = raw.interactions
+    first = first_of_pairs(events)  # each pair counts once, so that none is both trained on and tested
+    interactions = (events if first.all() else events[first]).drop(columns="quantity", errors="ignore")
     if "split" in interactions and (emptied := set(PARTS) - set(interactions["split"].unique())):
         raise InputError(f"Every pair in '{min(emptied)}' repeats one of an earlier part. Give another split.")
     catalogue = raw.catalogue
@@ -65,7 +69,8 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
         "users": interactions["user_id"].nunique(),
         "items": len(catalogue),
         "interactions": len(interactions),
-        "repeated pairs merged": len(raw.interactions) - len(interactions),
+        "repeated pairs merged": len(events) - len(interactions),
+        "events": len(events),
         UNLISTED: len(catalogue) - len(raw.items) if len(raw.items) else 0,
         "items with text": int((texts != "").any(axis=1).sum()),
         "items with an image": len(raw.images),
@@ -82,6 +87,8 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
                 _write_atomic(rows, draft / f"{out.name}.{part}.inter")
         else:
             _write_atomic(interactions, draft / f"{out.name}.inter")
+        if events.shape != interactions.shape:
+            events.to_parquet(draft / EVENTS, index=False)
         _write_atomic(raw.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item")
         if len(raw.users):
             users = raw.users.reindex(interactions["user_id"].unique())
@@ -95,6 +102,9 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
             "source": raw.source,
             **({"terms": raw.terms} if raw.terms else {}),
             "counts": counts,
+            "columns": raw.account.by_table(),
+            "dropped": dict(raw.account.dropped),
+            **({"split": raw.account.split} if raw.account.split else {}),
             "fixed_split": "split" in interactions,
             "interaction_fields": [column for column in interactions if column != "split"],
             "text_fields": list(texts),
@@ -105,14 +115,20 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
 
 
 def describe(folder: Path) -> str:
-    """A converted folder's counts, coverage, source and terms."""
+    """What a conversion took, what it dropped, and what its folder holds."""
     manifest = read_yaml(folder / MANIFEST)
-    counts = manifest["counts"]
-    lines = [
+    counts, lines = manifest["counts"], []
+    for table, roles in manifest.get("columns", {}).items():
+        lines += [f"Columns of {table}:", *(f"{role:>13}: {', '.join(names)}" for role, names in roles.items())]
+    if dropped := manifest.get("dropped"):
+        lines += ["Dropped:", *(f"{count:>11,} {reason}" for reason, count in dropped.items())]
+    lines += ["Kept:"] if lines else []
+    lines += [
         f"{count:>11,} {name}" + (f" ({count / counts['items']:.1%})" if name.startswith("items with") else "")
         for name, count in counts.items()
     ]
-    return "\n".join([*lines, *(f"{key.title()}: {manifest[key]}" for key in ("source", "terms") if key in manifest)])
+    notes = (f"{key.title()}: {manifest[key]}" for key in ("split", "source", "terms") if key in manifest)
+    return "\n".join([*lines, *notes])
 
 
 def check_replaceable(out: Path) -> None:
@@ -122,7 +138,7 @@ def check_replaceable(out: Path) -> None:
         return
     ours: set[Path] = set()
     if manifest := read_manifest(out):
-        names = [MANIFEST, CONTENT, "images", "videos", "vectors"]
+        names = [MANIFEST, CONTENT, EVENTS, "images", "videos", "vectors"]
         names += [f"{out.name}.{suffix}" for suffix in ("inter", "item", "user", *(f"{part}.inter" for part in PARTS))]
         names += [f"vectors/{name}.{suffix}" for name in manifest["vectors"] for suffix in ("npy", "ids.txt")]
         names += [record[kind] for record in read_content(out).values() for kind in SUFFIXES if record[kind]]
@@ -130,17 +146,6 @@ def check_replaceable(out: Path) -> None:
     foreign = out if out.is_file() else next((path for path in out.rglob("*") if path not in ours), None)
     if foreign:
         raise InputError(f"Writing {out} would delete {foreign}. Choose another --out, or move that away.")
-
-
-def _without_repeats(interactions: pd.DataFrame) -> pd.DataFrame:
-    """Keep the earliest row of each pair, so that no pair is both trained on and tested."""
-    keys = [column for column in ("split", "timestamp") if column in interactions]
-    interactions = interactions.reset_index(drop=True)
-    repeated = interactions.duplicated(["user_id", "item_id"], keep=False)
-    ordered = interactions[repeated].sort_values(
-        keys, kind="stable", key=lambda column: column.map(PARTS.index) if column.name == "split" else column
-    )
-    return interactions.drop(ordered.index[ordered.duplicated(["user_id", "item_id"])])
 
 
 def _write_atomic(table: pd.DataFrame, path: Path) -> None:
@@ -192,9 +197,9 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     manifest = read_yaml(path) if path.is_file() else {}
     if "format_version" not in manifest:
         return None
-    if manifest["format_version"] != FORMAT_VERSION:
+    if manifest["format_version"] not in range(1, FORMAT_VERSION + 1):  # format 2 only added to format 1
         raise InputError(
-            f"{path} has format version {manifest['format_version']}, and this release reads {FORMAT_VERSION}. "
+            f"{path} has format version {manifest['format_version']}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade recbole-mm."
         )
     for key in ("fixed_split", "interaction_fields", "text_fields", "vectors"):

@@ -13,7 +13,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.folder import read_content
 from dataset_converters.mmrec import convert_mmrec
 from dataset_converters.table import Layout, convert_table
-from dataset_converters.tables.columns import as_numbers
+from dataset_converters.tables.quantities import as_numbers
 from dataset_converters.tables.reading import read_table
 
 LOG = "user_id,item_id,rating,date\nann,007,4.5,2024-01-13\nann,NA,3,2024-02-01\nbob,007,,2024-02-01\n"
@@ -62,14 +62,14 @@ def test_a_log_as_people_save_it_gives_the_same_dataset(log):
         ("", "is empty"),
         ("user,item\n", "no rows"),
         ("who,item\na,b\n", "no user column.*--user-column"),
-        (LOG + ",9,1,2024-01-01\n", "line 5: user_id '' is empty"),
+        (LOG + "1.23457E+11,9,1,2024-01-01\n", "line 5: user_id '1.23457E.11' is an id that a spreadsheet"),
         (LOG + "cy,9,good,2024-01-01\n", "line 5: rating 'good' is not a number"),
         (LOG + "cy,9,1,soon\n", "line 5: date 'soon' is not a date"),
         (LOG + "cy,9,1,2024-01-01,extra\n", "line 5: 5 cells"),
         (LOG + 'cy,"9,1,2024-01-01\ndi,9,1,2024-01-01\n', "line 5: unexpected end"),
         ("user,item,date\na,b,01/02/2024\n", "line 2.*--date-format"),
         ("user,item,split\na,b,train\na,c,holdout\n", "line 3: split 'holdout'"),
-        ("user,item,split\na,b,train\na,c,test\n", "no row in 'valid'"),
+        ("user,item,split\na,b,train\na,c,valid\n", "no row in 'test'"),
         ("user,item,Item\na,b,c\n", "two columns"),
     ],
 )

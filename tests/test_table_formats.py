@@ -154,7 +154,7 @@ def test_splits_by_time_train_on_the_past_even_when_times_are_seconds_apart():
     times = 1_700_000_000 + np.random.default_rng(0).permutation(100)
     pd.DataFrame({"user": "u", "item": times, "time": times}).to_csv("log.csv", index=False)
     convert_table("log.csv", "dataset/all", layout=Layout(split="time"))
-    convert_table("log.csv", "dataset/each")
+    convert_table("log.csv", "dataset/each", layout=Layout(split="random"))
     for name, options in (("all", {}), ("each", {"eval_args": {"order": "TO"}})):
         parts = MultiModalDataset(Settings("BPR", name, options=options)).build()
         held = [sorted(int(part.item_ids[item - 1]) % 100 for item in part.inter_feat["item_id"]) for part in parts]

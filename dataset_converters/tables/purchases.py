@@ -47,6 +47,11 @@ def by_kind(table: Table, roles: Mapping[str, str], layout: Layout) -> Iterator[
         cells = table.cells[column]
         counts = cells.value_counts()
         named = layout.events if column == kinds[0] else None
+        for name in named or ():
+            if _word(name) not in map(_word, counts.index):
+                raise InputError(
+                    f"{table.path}: {column} has no event {name!r}. It has: {', '.join(counts.index[:12])}."
+                )
         counted = set(map(_word, named)) if named else _counted(table, column, counts, chosen=column == kinds[0])
         for value in counts.index:
             if _word(value) not in counted:
