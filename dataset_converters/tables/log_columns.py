@@ -50,7 +50,9 @@ def _ids(table: Table, role: str, ranks: Sequence[Sequence[str]], read_items: Ca
         raise columns.no_id_column(table, role)
     # Guests leave many users empty, but a column of items is all but full.
     candidates = _preferring(list(rank_of), lambda name: (cells[name] != "").mean() > (role == "item") / 2)
-    candidates = _preferring(candidates, lambda name: not cells[name].is_unique)  # or it numbers the rows
+    if any(rank_of[name] == 1 and not cells[name].is_unique for name in candidates):
+        # Beside a product_id, WooCommerce's item_id numbers the lines of orders.
+        candidates = [name for name in candidates if name != table.find(["item_id"]) or not cells[name].is_unique]
     if len(candidates) > 1 and read_items:
         listed = [columns.ids(values) for _, values in read_items().cells.items()]
         candidates = _preferring(candidates, lambda name: _share_listed(cells[name], listed) > 0.5)
