@@ -60,7 +60,7 @@ def convert_mmrec(
         if path.resolve() not in named and not given_raw.get(modality):
             vector_files.setdefault(modality, path)
     folders = media.folders(locate(image_dir) if image_dir else None)
-    add_content(raw, locate(items) if items else None, text, folders, vector_files, Layout(), Web())
+    add_content(raw, locate(items) if items else None, text, folders, vector_files, Layout(), Web(), flags=False)
     return write_folder(raw, Path(out))
 
 

@@ -80,8 +80,7 @@ def convert_movielens(
         profiles = users.cells.assign(age=quantities.numbers(users, "age")).drop_duplicates("user_id")
         raw.users = profiles.set_index("user_id")[["age", "gender", "occupation"]]
     if plots:
-        table, key = listings.read_listing(Path(plots), "item", Layout())
-        listings.check_ids(table, key, "item", raw.interactions["item_id"])
+        table, key = listings.read_listing(Path(plots), "item", Layout(), raw.interactions["item_id"])
         plot = table.find(["plot", "overview", "description", "summary", "synopsis"]) or table.column("plot")
         raw.texts["plot"] = table.cells.set_index(key)[plot]
     listings.add_folders(raw, media.folders(posters))

@@ -10,14 +10,23 @@ import pyarrow.compute as pc
 
 from dataset_converters.account import Account
 from dataset_converters.tables import columns
-from dataset_converters.tables.kernels import Strings, changed_where, distinct, matches, positions, series, strings
+from dataset_converters.tables.arrays import TEXT, concatenated, literal, picked
+from dataset_converters.tables.kernels import (
+    Strings,
+    changed_where,
+    distinct,
+    filled,
+    matches,
+    positions,
+    series,
+    strings,
+)
 from dataset_converters.tables.reading import Table, plain_name
 from dataset_converters.tables.rows import LIST_MARK
 
 MERGED = "rows of variants merged into their product"
 # Shopify's orders name a variant so, which is all there is to match in a shop without SKUs.
 LINE_ITEM = "Lineitem name"
-_SPACE = pa.scalar(" ", pa.large_string())
 
 
 class Export:
@@ -89,7 +98,7 @@ class Shopify(Export):
             cells = cells.assign(**{shared: cells[specific].where(cells[specific] != "", cells[shared])})
         # Some shops give all sizes of a product one SKU.
         ids = distinct(strings(cells[key]))[1].astype(np.int64)
-        groups = pd.factorize(np.where(_filled(cells[key]), products * len(ids) + ids, -1 - np.arange(len(ids))))[0]
+        groups = pd.factorize(np.where(filled(cells[key]), products * len(ids) + ids, -1 - np.arange(len(ids))))[0]
         alone = np.bincount(groups)[groups] == 1
         cells = cells.assign(**{self.title: cells[own[-1]].where(alone, cells[self.title])})
         return _merged(cells, groups, self.options, account)
@@ -98,8 +107,8 @@ class Shopify(Export):
         return distinct(strings(self.table.cells[self.handle]))[1].astype(np.int64)
 
     def _variants(self) -> np.ndarray:
-        filled = [_filled(self.table.cells[column]) for column in self._named(self._OF_VARIANT)]
-        return np.logical_or.reduce([~pd.Series(self._products()).duplicated().to_numpy(), *filled])
+        stated = [filled(self.table.cells[column]) for column in self._named(self._OF_VARIANT)]
+        return np.logical_or.reduce([~pd.Series(self._products()).duplicated().to_numpy(), *stated])
 
     def _option(self, column: str) -> pd.Series:
         return self.table.cells[column].where(self.table.cells[column] != "Default Title", "")
@@ -133,14 +142,14 @@ class WooCommerce(Export):
                 fallback = _first_filled(cells[column], products)
             else:
                 fallback = series(strings(cells[column]).take(products), cells.index)
-            cells[column] = cells[column].where(_filled(cells[column]), fallback)
+            cells[column] = cells[column].where(filled(cells[column]), fallback)
         for column in self._named(r"categories|tags|brands|type|attribute\d+values"):
             cells[column] = _listed(cells[column])
         for column in self._named("(short)?description"):
             # The export spells a line break as a backslash and an n.
             text = pc.replace_substring_regex(strings(cells[column]), r"(^|[^\\])(\\n)+", "\\1\n")
             cells[column] = series(pc.replace_substring(text, "\\\\n", "\\n"), cells.index)
-        usable = variation & _filled(cells[key])
+        usable = variation & filled(cells[key])
         named = np.zeros(len(cells), bool) if active is None else positions(strings(cells[key]), active) >= 0
         variable, variation_named = (np.bincount(products, rows, len(cells)) > 0 for rows in (usable, usable & named))
         # A product that nobody bought is treated like most others. Orders give a variation's SKU, but a product's ID.
@@ -155,12 +164,11 @@ class WooCommerce(Export):
     def _parents(self) -> np.ndarray:
         """The position of each row's product, or -1."""
         cells = self.table.cells[self.table.column("parent")]
-        parents = np.full(len(cells), -1)
+        wanted, parents = strings(columns.ids(cells)), np.full(len(cells), -1)
         for column in self._named("id|sku"):
-            wanted = pc.replace_substring_regex(strings(cells), "^id:", "") if plain_name(column) == "id" else None
-            found = positions(strings(columns.ids(cells)) if wanted is None else wanted, strings(self.ids(column)))
-            parents = np.where(matches(strings(cells), "^id:") == (wanted is not None), found, parents)
-        return np.where(_filled(cells), parents, -1)
+            names = concatenated("id:" if plain_name(column) == "id" else "", strings(self.ids(column)))
+            parents = np.maximum(parents, positions(wanted, names))
+        return np.where(filled(cells), parents, -1)
 
 
 class MerchantFeed(Export):
@@ -204,10 +212,6 @@ def _is_group(column: str) -> bool:
     return plain_name(column) == "itemgroupid"
 
 
-def _filled(cells: pd.Series) -> np.ndarray:
-    return (cells != "").to_numpy(bool)
-
-
 def _unquoted_ids(cells: pd.Series) -> pd.Series:
     """Shopify puts an apostrophe before digits, so that spreadsheets keep them as text."""
     return columns.ids(series(pc.replace_substring_regex(strings(cells), r"^'(\d+)$", r"\1"), cells.index))
@@ -215,15 +219,15 @@ def _unquoted_ids(cells: pd.Series) -> pd.Series:
 
 def _first_filled(cells: pd.Series, groups: np.ndarray) -> pd.Series:
     """For each row, the first cell of its group that is not empty."""
-    rows = np.flatnonzero(_filled(cells))
+    rows = np.flatnonzero(filled(cells))
     filled_groups, firsts = np.unique(groups[rows], return_index=True)
     source = np.full(len(cells), -1)
     source[filled_groups] = rows[firsts]
-    return series(strings(cells).take(pa.array(source[groups], mask=source[groups] < 0)).fill_null(""), cells.index)
+    return series(picked(strings(cells), source[groups]), cells.index)
 
 
 def _joined(left: Strings, mark: str, right: Strings) -> Strings:
-    both = pc.binary_join_element_wise(left, right, pa.scalar(mark, left.type))
+    both = concatenated(left, mark, right)
     return pc.if_else(pc.equal(right, ""), left, pc.if_else(pc.equal(left, ""), right, both))
 
 
@@ -240,14 +244,14 @@ def _merged(cells: pd.DataFrame, groups: np.ndarray, options: Sequence[str], acc
     items = cells[first].copy()
     for column in options:
         lists = _values_by_group(cells[column], groups).take(groups[first])
-        items[column] = series(pc.binary_join(lists, pa.scalar(LIST_MARK, pa.large_string())), items.index)
+        items[column] = series(pc.binary_join(lists, literal(LIST_MARK)), items.index)
     return items
 
 
 def _values_by_group(cells: pd.Series, groups: np.ndarray) -> pa.Array:
     """A list of its distinct filled cells for each group, by the group's number."""
     values, codes = distinct(strings(cells))
-    pairs = pd.DataFrame({"group": groups, "code": codes})[_filled(cells)].drop_duplicates()
+    pairs = pd.DataFrame({"group": groups, "code": codes})[filled(cells)].drop_duplicates()
     pairs = pairs.sort_values("group", kind="stable")
     offsets = np.searchsorted(pairs["group"], np.arange(groups.max(initial=-1) + 2))
     return pa.LargeListArray.from_arrays(offsets, values.take(pairs["code"].to_numpy()))
@@ -263,5 +267,5 @@ def _shared_words(titles: pd.Series, groups: np.ndarray) -> Strings:
 
     lists = _values_by_group(titles, groups)
     several = np.asarray(pc.list_value_length(lists)) > 1
-    merged = pa.array(map(shared, lists.filter(several).to_pylist()), pa.large_string())
-    return changed_where(pc.binary_join(lists, _SPACE), several, lambda _: merged)
+    merged = pa.array(map(shared, lists.filter(several).to_pylist()), TEXT)
+    return changed_where(pc.binary_join(lists, literal(" ")), several, lambda _: merged)

@@ -1,4 +1,4 @@
-"""Moves columns of text between pandas and Arrow, whose kernels work on a whole column at once."""
+"""Searches and changes a whole column of cells at once, with Arrow's kernels."""
 
 from collections.abc import Callable
 
@@ -7,23 +7,25 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataset_converters.tables.arrays import TEXT, mask_of, to_pandas
+
 Strings = pa.Array | pa.ChunkedArray
 
 
 def strings(cells: pd.Series | pd.Index) -> Strings:
-    return pa.array(cells).cast(pa.large_string())
+    return pa.array(cells).cast(TEXT)
 
 
 def series(values: Strings, index: pd.Index) -> pd.Series:
-    return pd.Series(pd.StringDtype("pyarrow").__from_arrow__(values), index)
+    return pd.Series(to_pandas(values.chunks if isinstance(values, pa.ChunkedArray) else [values]), index)
 
 
-def flags(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return np.asarray(values, dtype=bool)
+def filled(cells: pd.Series) -> np.ndarray:
+    return (cells != "").to_numpy(bool)
 
 
 def matches(values: Strings, pattern: str) -> np.ndarray:
-    return flags(pc.match_substring_regex(values, pattern))
+    return mask_of(pc.match_substring_regex(values, pattern))
 
 
 def positions(values: Strings, among: Strings) -> np.ndarray:

@@ -8,14 +8,14 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from dataset_converters import media
-from dataset_converters.account import Account
+from dataset_converters.account import UNUSED, Account
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset
 from dataset_converters.tables import attachments, columns, matching, streams
-from dataset_converters.tables.kernels import distinct, matches, positions, strings
 from dataset_converters.tables.exports import Export, export_of
 from dataset_converters.tables.fields import field_name, fields_of
+from dataset_converters.tables.kernels import distinct, filled, matches, positions, strings
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.markup import plain_text
 from dataset_converters.tables.reading import Table, plain_name, read_table
@@ -56,16 +56,17 @@ def read_listing(
     account, log_names = account or Account(), [in_log] if in_log else log_names
     names = [*filter(None, [given]), *log_names, *matching.ID_NAMES[role]]
     export = export_of(table := read_table(path, names, encoding=layout.encoding))
-    account.left_out(path, table.cells)
+    # A workbook may hold the log too.
+    account.left_out(path, dict.fromkeys([*account.columns.get(path.name, {}).get(UNUSED, ()), *table.cells]))
     ids = None if active is None else strings(active.drop_duplicates())
     key = export.table.column(given) if given else matching.choose_id_column(export, role, ids, log_names, flags)
     account.took(path, "id", [key])
     cells = export.items(key, ids, account)
     # A shop may leave some products without a SKU; in a table's only id column, a gap is a mistake.
     if len(matching.id_columns(export.table, role)) > 1:
-        filled = (cells[key] != "").to_numpy(bool)
-        account.drop(f"rows of the {role}s table without {key}", (~filled).sum())
-        cells = cells if filled.all() else cells[filled]
+        named = filled(cells[key])
+        account.drop(f"rows of the {role}s table without {key}", (~named).sum())
+        cells = cells if named.all() else cells[named]
     columns.id_column(Table(path, cells), role, (), key)
     table = _without_repeats(Table(path, cells), key, role, account)
     if active is not None:
@@ -155,7 +156,7 @@ def _is_prose(cells: pd.Series) -> bool:
 
 def _sample(cells: pd.Series) -> pd.Series:
     """Filled cells from all over the column."""
-    rows = np.flatnonzero((cells != "").to_numpy(bool))
+    rows = np.flatnonzero(filled(cells))
     return cells.iloc[rows[:: len(rows) // _SAMPLE_CELLS + 1]]
 
 

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from dataset_converters.errors import InputError
 from dataset_converters.tables import columns
-from dataset_converters.tables.kernels import Strings, matches, positions, strings
 from dataset_converters.tables.exports import LINE_ITEM, Export
+from dataset_converters.tables.kernels import Strings, matches, positions, strings
 from dataset_converters.tables.reading import Table, plain_name
 
 ID_NAMES = {
@@ -52,7 +52,9 @@ def choose_id_column(export: Export, role: str, active: Strings | None, log_name
     elif len(named) != 1 or not namesakes:
         named = _best_matches(export, named, active, namesakes, role, flags) or named
     if not named:
-        raise InputError(f"{table.path} has no {role} column among: {', '.join(table.cells)[:200]}. {advice(role, flags)}")
+        raise InputError(
+            f"{table.path} has no {role} column among: {', '.join(table.cells)[:200]}. {advice(role, flags)}"
+        )
     return named[0]
 
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 from dataset_converters.downloads.web import Web
 from dataset_converters.folder import RawDataset
 from dataset_converters.tables import attachments, columns, quantities
-from dataset_converters.tables.kernels import positions, series, strings
 from dataset_converters.tables.fields import field_name
+from dataset_converters.tables.kernels import positions, series, strings
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.markup import plain_text
 from dataset_converters.tables.reading import Table, plain_name
@@ -74,7 +74,9 @@ def _spellings(sources: Sequence[tuple[Table, str, str]], catalogue: pd.Index) -
     pairs = pa.concat_tables(counted).group_by(["item", "cell"]).aggregate([("count_all", "sum")])
     pairs = pairs.sort_by([("count_all_sum", "descending"), ("cell", "ascending")])
     cells = series(pairs["cell"], pd.RangeIndex(len(pairs)))
-    counts = pd.DataFrame({"item": np.asarray(pairs["item"]), "cell": cells, "rows": np.asarray(pairs["count_all_sum"])})
+    counts = pd.DataFrame(
+        {"item": np.asarray(pairs["item"]), "cell": cells, "rows": np.asarray(pairs["count_all_sum"])}
+    )
     return counts[(counts["item"] >= 0) & ~quantities.blank(cells)]
 
 

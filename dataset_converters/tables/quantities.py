@@ -5,7 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dataset_converters.tables.kernels import Strings, distinct, flags, matches, strings
+from dataset_converters.tables.arrays import TEXT, mask_of
+from dataset_converters.tables.kernels import Strings, distinct, matches, strings
 from dataset_converters.tables.reading import Table
 
 NO_VALUE = (
@@ -96,8 +97,8 @@ def _cast(values: Strings) -> np.ndarray | None:
 
 
 def _empty(values: Strings) -> np.ndarray:
-    return flags(pc.equal(pc.binary_length(values), 0))
+    return mask_of(pc.equal(pc.binary_length(values), 0))
 
 
 def _blank(values: Strings) -> np.ndarray:
-    return flags(pc.is_in(pc.ascii_lower(values), pa.array(NO_VALUE, pa.large_string())))
+    return mask_of(pc.is_in(pc.ascii_lower(values), pa.array(NO_VALUE, TEXT)))

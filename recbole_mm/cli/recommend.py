@@ -43,13 +43,15 @@ def _add_run_options(parser: Parser) -> None:
     parser.add_argument("folder", metavar="RUN", help="a run folder")
     parser.add_argument("--include-unlisted", action="store_true", help="also items that the items table lacked")
     parser.add_argument("--new-items", metavar="FILE", help="a table like the items table, to rank with the catalogue")
+    parser.add_argument("--items-id-column", metavar="NAME", help="the new items' column of ids")
     parser.add_argument("--images", metavar="DIR", help="the new items' photos, as in `convert table`")
     parser.add_argument("--videos", metavar="DIR", help="the new items' videos")
     parser.add_argument("--feature", type=feature, nargs="+", action="extend", default=[], metavar="NAME=FILE.npy")
     parser.add_argument("--data_path", metavar="PARENT", help="if the run needs its dataset, and that has moved")
     web = ("--cache_dir", "--download_photos", "--allow_private_addresses")
     add_web_options(parser, *web)
-    parser.refuse(["--images", "--videos", "--feature", *web], lambda given: not given.new_items, "without --new-items")
+    for_new_items = ["--items-id-column", "--images", "--videos", "--feature", *web]
+    parser.refuse(for_new_items, lambda given: not given.new_items, "without --new-items")
 
 
 def _load(given: argparse.Namespace) -> "Recommender":
@@ -62,7 +64,7 @@ def _load(given: argparse.Namespace) -> "Recommender":
     )
     if given.new_items:
         content = {"image_dir": given.images, "video_dir": given.videos, "features": dict(given.feature)}
-        recommender.add_items(given.new_items, web=web_of(given), **content)
+        recommender.add_items(given.new_items, id_column=given.items_id_column, web=web_of(given), **content)
     return recommender
 
 

@@ -1,5 +1,6 @@
 """Reads a table of new items as the content and fields that a run was trained on."""
 
+import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dataset_converters.account import Account
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset
@@ -21,6 +23,8 @@ from recbole_mm.options import as_list
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.serving.stored_run import StoredRun
 
+logger = logging.getLogger(__name__)
+
 
 def read_new_items(
     run: StoredRun,
@@ -29,16 +33,20 @@ def read_new_items(
     features: Mapping[str, Path | str],
     web: Web,
     taken: list[str],
+    id_column: str | None,
 ) -> NewItems:
     config, kinds = run.config, run.arrays("kinds")
-    table, key = listings.read_listing(path, "item", Layout())
+    layout, account = Layout(items_id_column=id_column), Account()
+    table, key = listings.read_listing(path, "item", layout, account=account, flags=True)
+    for reason, count in account.dropped.items():
+        logger.warning(f"{path}: {count:,} {reason}.")
     if table.cells.empty:
         raise InputError(f"{path} has a header and no rows. Give a row for each new item.")
     table.refuse(table.cells[key].isin(taken), key, "is in the catalogue already; delete the row")
     ids = table.cells[key].tolist()
     text = list(filter(None, (table.find([name]) for name in as_list(config["text_fields"]))))
     raw = RawDataset(path.name, pd.DataFrame({"user_id": [], "item_id": []}))
-    listings.add_items(raw, table, key, text or None, folders, Layout(), web)
+    listings.add_items(raw, table, key, text or None, folders, layout, web, flags=True)
     listings.add_folders(raw, folders)
     for name in features:
         if not kinds.get(name):

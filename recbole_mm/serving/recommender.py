@@ -173,6 +173,7 @@ class Recommender:
         self,
         table: Path | str,
         *,
+        id_column: str | None = None,
         image_dir: Path | str | None = None,
         video_dir: Path | str | None = None,
         features: Mapping[str, Path | str] | None = None,
@@ -182,6 +183,7 @@ class Recommender:
 
         Args:
             table: A file like the items table, with a row for each new item.
+            id_column: The table's column of ids, if its name is unusual or several columns could be meant.
             image_dir: A folder of the items' photos, as in `convert table`.
             video_dir: A folder of the items' videos.
             features: By modality, a .npy file of ready-made vectors, if the run was trained on such.
@@ -200,7 +202,7 @@ class Recommender:
         from recbole_mm.serving.new_items import read_new_items
 
         folders = media.folders(image_dir, video_dir)
-        new = read_new_items(self.run, Path(table), folders, features or {}, web or Web(), self.item_ids)
+        new = read_new_items(self.run, Path(table), folders, features or {}, web or Web(), self.item_ids, id_column)
         trained, first = self.run.trained, len(self.run.item_ids) + 1
         extended = with_new_items(self.run.config.model_class, trained, new)
         similarities = None if extended.similarities is None else extended.similarities[:, first:]
