@@ -112,8 +112,11 @@ def test_the_users_id_column_is_found_or_named_alike():
 
 def test_new_items_name_their_id_column(capsys):
     Path("new.csv").write_text("ID,SKU,title\n901,new-mug,A mug\n")
-    run = Path(__file__).parent / "format-2" / "run"
-    command = ["recommend", str(run), "--history=1", "--new-items=new.csv"]
+    Path("log.csv").write_text("user,item\n" + "".join(f"{n // 10},{n * 7 % 30}\n" for n in range(120)))
+    Path("items.csv").write_text("item,title\n" + "".join(f"{n},A {('mug', 'hat')[n % 2]}\n" for n in range(30)))
+    convert_table("log.csv", "shop", items="items.csv")
+    main(["train", "--model=ItemKNNCBF", "--dataset=./shop", "--text_encoder=words", "--output_dir=run"])
+    command = ["recommend", "run", "--history=1", "--new-items=new.csv"]
     assert main(command)
     assert "under SKU or ID. Name the right column with --items-id-column" in capsys.readouterr().err
     main([*command, "--items-id-column=SKU", "--candidates=new-mug"])

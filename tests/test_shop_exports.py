@@ -111,6 +111,11 @@ def test_a_sku_may_serve_all_variants_of_one_product_but_not_two_products(shopif
         with_items(["T-RS"], table.replace("'0042", "T-RS"))
 
 
+def test_a_mistyped_handle_is_refused(shopify):
+    with pytest.raises(InputError, match=r"line 3: .*andle 'Tee' has no row with a title"):
+        with_items(["T-RS"], Path("items.csv").read_text().replace("\ntee,,", "\nTee,,", 1))
+
+
 def test_a_shopify_export_converts_with_no_flag(shopify):
     Path("log.csv").write_text("Email,Lineitem sku\nann@example.org,T-RL\nbob@example.org,T-BS\n")
     counts = convert_table("log.csv", "shop", items="items.csv")

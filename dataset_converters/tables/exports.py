@@ -40,7 +40,7 @@ class Export:
 
     def ids(self, column: str) -> pd.Series:
         """The id that each row has, if `column` is the id column."""
-        return columns.ids(self.table.cells[column])
+        return _plain_ids(self.table.cells[column])
 
     def items(self, key: str, active: Strings | None, account: Account) -> pd.DataFrame:
         """The rows that are items. `active` has the log's ids, which show if it names products or variants."""
@@ -82,6 +82,10 @@ class Shopify(Export):
     def items(self, key: str, active: Strings | None, account: Account) -> pd.DataFrame:
         self.table.refuse(self.table.cells[self.handle] == "", self.handle, "is empty; give the product's handle")
         cells, products, variants = super().items(key, active, account), self._products(), self._variants()
+        titled = np.bincount(products, filled(self.table.cells[self.title]))[products] > 0
+        if titled.any():
+            cause = "has no row with a title; spell the handle alike in all rows of a product"
+            self.table.refuse(pd.Series(~titled, cells.index), self.handle, cause)
         own = [*self._named(self._OF_VARIANT), self.table.column(LINE_ITEM)]
         for column in cells.columns.difference(own):
             cells[column] = _first_filled(cells[column], products)
@@ -136,6 +140,8 @@ class WooCommerce(Export):
     def items(self, key: str, active: Strings | None, account: Account) -> pd.DataFrame:
         cells, parents = super().items(key, active, account), self._parents()
         variation = parents >= 0
+        orphans = filled(cells[self.table.column("parent")]) & ~variation
+        account.drop("parents that variations name and the items table lacks", orphans.sum())
         products = np.where(variation, parents, np.arange(len(cells)))
         for column in cells.columns.difference([key, *self._named("id|sku|gtin.*")]):
             if plain_name(column) == "regularprice":
@@ -212,9 +218,14 @@ def _is_group(column: str) -> bool:
     return plain_name(column) == "itemgroupid"
 
 
+def _plain_ids(cells: pd.Series) -> pd.Series:
+    # Several columns are tried as ids, and most have no `17.0`, which is quicker to see than to mend.
+    return columns.ids(cells) if matches(strings(cells), r"\.0+$").any() else cells
+
+
 def _unquoted_ids(cells: pd.Series) -> pd.Series:
     """Shopify puts an apostrophe before digits, so that spreadsheets keep them as text."""
-    return columns.ids(series(pc.replace_substring_regex(strings(cells), r"^'(\d+)$", r"\1"), cells.index))
+    return _plain_ids(series(pc.replace_substring_regex(strings(cells), r"^'(\d+)$", r"\1"), cells.index))
 
 
 def _first_filled(cells: pd.Series, groups: np.ndarray) -> pd.Series:

@@ -33,7 +33,7 @@ def _plain(cells: pa.Array) -> Strings:
     # Feeds often escape their HTML once more.
     escaped = ~tagged & matches(values, _ESCAPED_EVIDENCE)
     values = changed_where(changed_where(values, escaped, _without_entities), tagged | escaped, _without_tags)
-    return changed_where(values, matches(values, _ENTITY), _without_entities).take(codes)
+    return changed_where(values, matches(values, "&"), _without_entities).take(codes)
 
 
 def _without_tags(values: pa.Array) -> pa.Array:
@@ -42,7 +42,15 @@ def _without_tags(values: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(values)
 
 
-def _without_entities(values: pa.Array) -> pa.Array:
+def _without_entities(values: pa.Array) -> Strings:
+    # Most cells have only `&amp;`, which needs no Python.
+    others = matches(values, r"&(#|[^a\W]|a[^m\W]|am[^p\W]|amp\w)\w*;")
+    return changed_where(
+        pc.replace_substring(values, "&amp;", "&"), others, lambda _: _unescaped(values.filter(others))
+    )
+
+
+def _unescaped(values: pa.Array) -> pa.Array:
     # On a whole cell, html.unescape would also change `cut&copy`, which has no semicolon.
     entity, character = re.compile(_ENTITY), cache(html.unescape)
     return pa.array([entity.sub(lambda found: character(found[0]), cell) for cell in values.to_pylist()], values.type)
