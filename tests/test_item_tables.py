@@ -123,6 +123,11 @@ def test_new_items_name_their_id_column(capsys):
     assert "visitor,1,new-mug," in capsys.readouterr().out
 
 
+def test_a_table_without_rows_is_refused_as_such():
+    with pytest.raises(InputError, match="has a header and no rows"):
+        with_items(["a"], "id,sku,title\n")
+
+
 def test_an_xml_feed_is_refused_with_what_to_do():
     with pytest.raises(InputError, match=r"feed\.xml is XML.*tab-separated"):
         with_items(["a"], "<?xml version='1.0'?><rss></rss>", "feed.xml")

@@ -1,6 +1,7 @@
 """Searches and changes a whole column of cells at once, with Arrow's kernels."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from dataset_converters.tables.arrays import TEXT, mask_of, to_pandas
 
-Strings = pa.Array | pa.ChunkedArray
+Strings: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def strings(cells: pd.Series | pd.Index) -> Strings:

@@ -55,7 +55,10 @@ def read_listing(
     )
     account, log_names = account or Account(), [in_log] if in_log else log_names
     names = [*filter(None, [given]), *log_names, *matching.ID_NAMES[role]]
-    export = export_of(table := read_table(path, names, encoding=layout.encoding))
+    table = read_table(path, names, encoding=layout.encoding)
+    if table.cells.empty:
+        raise InputError(f"{path} has a header and no rows. Give a row for each {role}.")
+    export = export_of(table)
     # A workbook may hold the log too.
     account.left_out(path, dict.fromkeys([*account.columns.get(path.name, {}).get(UNUSED, ()), *table.cells]))
     ids = None if active is None else strings(active.drop_duplicates())

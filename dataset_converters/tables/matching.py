@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from dataset_converters.errors import InputError
 from dataset_converters.tables import columns
 from dataset_converters.tables.exports import LINE_ITEM, Export
-from dataset_converters.tables.kernels import Strings, matches, positions, strings
+from dataset_converters.tables.kernels import Strings, filled, matches, positions, strings
 from dataset_converters.tables.reading import Table, plain_name
 
 ID_NAMES = {
@@ -45,7 +45,7 @@ def choose_id_column(export: Export, role: str, active: Strings | None, log_name
         named = namesakes or [
             column
             for column in named
-            if not _SECONDARY.fullmatch(plain_name(column)) and (table.cells.empty or (table.cells[column] != "").any())
+            if not _SECONDARY.fullmatch(plain_name(column)) and filled(table.cells[column]).any()
         ]
         if len(named) > 1:
             raise InputError(f"{table.path} may have its ids under {named[0]} or {named[1]}. {advice(role, flags)}")
@@ -88,8 +88,8 @@ def _may_be_id(cells: pd.Series) -> bool:
     values = strings(cells)
     if matches(values, r"^[\d.]*$").all() and not re.search("(id|code|no|number|key|ref)$", plain_name(cells.name)):
         return False
-    filled = values.filter(pc.not_equal(values, ""))
-    return len(pc.unique(filled)) > 0.9 * len(filled)
+    values = values.filter(filled(cells))
+    return len(pc.unique(values)) > 0.9 * len(values)
 
 
 def check_ids(table: Table, key: str, role: str, active: pd.Series, *, flags: bool = False) -> None:

@@ -41,7 +41,7 @@ def read_new_items(
     for reason, count in account.dropped.items():
         logger.warning(f"{path}: {count:,} {reason}.")
     if table.cells.empty:
-        raise InputError(f"{path} has a header and no rows. Give a row for each new item.")
+        raise InputError(f"{path} has no row with a {key}. Give each new item an id.")
     table.refuse(table.cells[key].isin(taken), key, "is in the catalogue already; delete the row")
     ids = table.cells[key].tolist()
     text = list(filter(None, (table.find([name]) for name in as_list(config["text_fields"]))))
