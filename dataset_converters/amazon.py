@@ -13,7 +13,8 @@ from dataset_converters.downloads.photos import fetch_photos
 from dataset_converters.downloads.publishers import fetch
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
-from dataset_converters.folder import RawDataset, check_replaceable, write_folder
+from dataset_converters.folder import RawDataset, write_folder
+from dataset_converters.replacing import check_replaceable
 from dataset_converters.tables import arrays, columns, json_lines, quantities, streams
 from dataset_converters.tables.interactions import interactions_of, k_core
 from dataset_converters.tables.layout import Layout

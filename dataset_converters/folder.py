@@ -1,26 +1,22 @@
-"""The dataset folder: its one writer, and the readers of what is not a RecBole atomic file."""
+"""The dataset folder and its one writer."""
 
-import json
 import re
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from dataset_converters.account import Account
-from dataset_converters.errors import InputError, first_line
+from dataset_converters.atomic_writer import write_atomic
+from dataset_converters.content_file import write_content
+from dataset_converters.errors import InputError
 from dataset_converters.files import atomic_folder, read_yaml, write_yaml
-from dataset_converters.media import SUFFIXES
+from dataset_converters.manifest import FORMAT_VERSION, MANIFEST
+from dataset_converters.replacing import check_replaceable
 from dataset_converters.tables.columns import PARTS
 from dataset_converters.vectors import Vectors
 
-FORMAT_VERSION = 1
-MANIFEST = "dataset.yaml"
-CONTENT = "items.jsonl"
 UNLISTED = "items not in the items table"
 
 
@@ -79,14 +75,14 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
         if "split" in interactions:
             for part in PARTS:
                 rows = interactions[interactions["split"] == part].drop(columns="split")
-                _write_atomic(rows, draft / f"{out.name}.{part}.inter")
+                write_atomic(rows, draft / f"{out.name}.{part}.inter")
         else:
-            _write_atomic(interactions, draft / f"{out.name}.inter")
-        _write_atomic(raw.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item")
+            write_atomic(interactions, draft / f"{out.name}.inter")
+        write_atomic(raw.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item")
         if len(raw.users):
             users = raw.users.reindex(interactions["user_id"].unique())
-            _write_atomic(users.rename_axis("user_id").reset_index(), draft / f"{out.name}.user")
-        _write_content(texts, raw.media, draft)
+            write_atomic(users.rename_axis("user_id").reset_index(), draft / f"{out.name}.user")
+        write_content(texts, raw.media, draft)
         for name, vectors in raw.vectors.items():
             (draft / "vectors").mkdir(exist_ok=True)
             vectors.save(draft / "vectors" / f"{name}.npy")
@@ -115,23 +111,6 @@ def describe(folder: Path) -> str:
     return "\n".join([*lines, *(f"{key.title()}: {manifest[key]}" for key in ("source", "terms") if key in manifest)])
 
 
-def check_replaceable(out: Path) -> None:
-    """Only an earlier conversion is replaced, and only if nothing was added to it."""
-    out = out.resolve()
-    if not out.exists():
-        return
-    ours: set[Path] = set()
-    if manifest := read_manifest(out):
-        names = [MANIFEST, CONTENT, "images", "videos", "vectors"]
-        names += [f"{out.name}.{suffix}" for suffix in ("inter", "item", "user", *(f"{part}.inter" for part in PARTS))]
-        names += [f"vectors/{name}.{suffix}" for name in manifest["vectors"] for suffix in ("npy", "ids.txt")]
-        names += [record[kind] for record in read_content(out).values() for kind in SUFFIXES if record[kind]]
-        ours = {out / name for name in names}
-    foreign = out if out.is_file() else next((path for path in out.rglob("*") if path not in ours), None)
-    if foreign:
-        raise InputError(f"Writing {out} would delete {foreign}. Choose another --out, or move that away.")
-
-
 def _without_repeats(interactions: pd.DataFrame) -> pd.DataFrame:
     """Keep the earliest row of each pair, so that no pair is both trained on and tested."""
     keys = [column for column in ("split", "timestamp") if column in interactions]
@@ -143,82 +122,7 @@ def _without_repeats(interactions: pd.DataFrame) -> pd.DataFrame:
     return interactions.drop(ordered.index[ordered.duplicated(["user_id", "item_id"])])
 
 
-def _write_atomic(table: pd.DataFrame, path: Path) -> None:
-    header = []
-    for name, values in table.items():
-        kind = "float" if values.dtype.kind == "f" else "token"
-        if kind == "float":
-            # Each distinct number is spelt once, which is several times faster than pandas' float_format.
-            codes, numbers = pd.factorize(values)
-            spellings = np.array([*(f"{number:.15g}" for number in numbers.tolist()), ""], dtype=object)
-            table = table.assign(**{str(name): spellings[codes]})
-        elif isinstance(next(iter(values.dropna()), ""), tuple):
-            kind = "token_seq"
-            table = table.assign(**{str(name): values.map(_token_sequence, na_action="ignore")})
-        header.append(f"{name}:{kind}")
-    table.to_csv(path, sep="\t", header=header, index=False, errors="replace", lineterminator="\n")
-
-
-def _token_sequence(values: tuple[str, ...]) -> str:
-    """RecBole parts a field's values with spaces."""
-    return " ".join("_".join(value.split()) for value in values)
-
-
-def _write_content(texts: pd.DataFrame, media: dict[str, dict[str, Path]], folder: Path) -> None:
-    for kind in filter(media.get, media):
-        (folder / f"{kind}s").mkdir()
-    names, encode = list(texts), json.JSONEncoder(ensure_ascii=False).encode
-    with (folder / CONTENT).open("w", encoding="utf-8", errors="replace") as stream:
-        for number, (item_id, *text) in enumerate(texts.itertuples(name=None)):
-            record: dict[str, Any] = {"item_id": item_id, "text": dict(zip(names, text, strict=True)), "image": None}
-            for kind, files in media.items():
-                if item_id in files:
-                    # Numbered, because an id may hold anything, even "../".
-                    suffix = files[item_id].suffix.lower()
-                    record[kind] = f"{kind}s/{number}{suffix if suffix in SUFFIXES[kind] else ''}"
-                    shutil.copyfile(files[item_id], folder / record[kind])
-            stream.write(encode(record) + "\n")
-
-
 def check_modality_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w-]*", name):
         raise InputError(f"'{name}' cannot name a modality. Use letters, digits, - and _, as in 'audio'.")
     return name
-
-
-def read_manifest(folder: Path) -> dict[str, Any] | None:
-    """The description of a folder that a converter wrote; None for any other folder."""
-    path = folder / MANIFEST
-    manifest = read_yaml(path) if path.is_file() else {}
-    if "format_version" not in manifest:
-        return None
-    if manifest["format_version"] != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {manifest['format_version']}, and this release reads {FORMAT_VERSION}. "
-            "Upgrade recbole-mm."
-        )
-    for key in ("fixed_split", "interaction_fields", "text_fields", "vectors"):
-        if key not in manifest:
-            raise InputError(f"{path} lacks '{key}'. Convert the data again.")
-    return manifest
-
-
-def read_content(folder: Path) -> dict[str, dict[str, Any]]:
-    """Each item's text fields and media paths, by item id."""
-    records = {}
-    with (folder / CONTENT).open("rb") as stream:
-        for number, line in enumerate(stream, 1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-                records[str(record["item_id"])] = {
-                    "text": dict(record.get("text", {})),
-                    **{kind: record.get(kind) for kind in SUFFIXES},
-                }
-            except (ValueError, KeyError, TypeError) as error:
-                raise InputError(
-                    f"{folder / CONTENT}, line {number}: not a JSON object with an item_id ({first_line(error)}). "
-                    "Mend the line, or convert the data again."
-                ) from None
-    return records

@@ -9,7 +9,8 @@ import pandas as pd
 from dataset_converters import media
 from dataset_converters.account import Account
 from dataset_converters.downloads.web import Web
-from dataset_converters.folder import RawDataset, check_replaceable, write_folder
+from dataset_converters.folder import RawDataset, write_folder
+from dataset_converters.replacing import check_replaceable
 from dataset_converters.tables import columns
 from dataset_converters.tables.content import add_content, add_profiles
 from dataset_converters.tables.interactions import interactions_of

@@ -7,7 +7,8 @@ from typing import Any
 
 from dataset_converters.demo import generate_demo
 from dataset_converters.files import cache_folder, read_yaml
-from dataset_converters.folder import describe, read_manifest
+from dataset_converters.folder import describe
+from dataset_converters.manifest import read_manifest
 from dataset_converters.tables.columns import PARTS
 from recbole_mm.registry import PROPERTIES
 

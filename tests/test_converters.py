@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from dataset_converters.content_file import read_content
 from dataset_converters.errors import InputError
-from dataset_converters.folder import read_content
 from dataset_converters.mmrec import convert_mmrec
 from dataset_converters.table import Layout, convert_table
 from dataset_converters.tables.quantities import as_numbers

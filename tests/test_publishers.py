@@ -17,9 +17,10 @@ import recbole_mm
 from dataset_converters import movielens
 from dataset_converters.amazon import convert_amazon
 from dataset_converters.amazon_meta import CNN_RECORD
+from dataset_converters.content_file import read_content
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
-from dataset_converters.folder import read_content, read_manifest
+from dataset_converters.manifest import read_manifest
 from dataset_converters.microlens import convert_microlens
 from dataset_converters.mmrec import convert_mmrec
 from dataset_converters.movielens import convert_movielens

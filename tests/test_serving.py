@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 import recbole_mm
+from dataset_converters.content_file import read_content
 from dataset_converters.demo import generate_demo
-from dataset_converters.folder import read_content
 from dataset_converters.table import convert_table
 from recbole_mm import InputError, Recommender
 from recbole_mm.blocks.top_k import top_k

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from dataset_converters.errors import InputError
-from dataset_converters.folder import read_manifest
+from dataset_converters.manifest import read_manifest
 from dataset_converters.table import Layout, convert_table
 from dataset_converters.tables import streams
 from dataset_converters.tables.interactions import k_core
@@ -140,9 +140,7 @@ def test_a_killed_conversion_leaves_the_old_dataset_and_a_rerun_clears_up():
     Path("log.csv").write_text("user,item\nu,a\n")
     convert_table("log.csv", "data/shop")
     Path("log.csv").write_text("user,item\nu,a\nu,b\n")
-    kill = (
-        "import os; from dataset_converters import folder, table as t; folder._write_content = lambda *_: os._exit(9)"
-    )
+    kill = "import os; from dataset_converters import folder, table as t; folder.write_content = lambda *_: os._exit(9)"
     assert subprocess.run([sys.executable, "-c", f"{kill}; t.convert_table('log.csv', 'data/shop')"]).returncode == 9
     assert len(list(Path("data").iterdir())) == 2
     assert read_manifest(Path("data/shop"))["counts"]["items"] == 1

@@ -62,3 +62,29 @@ def blanks(count: int) -> pa.Array:
 
 def to_pandas(chunks: Sequence[pa.Array]) -> pd.arrays.ArrowStringArray:
     return pd.arrays.ArrowStringArray(pa.chunked_array(chunks, TEXT))
+
+
+def whole(values: pd.Series | pd.Index) -> pa.Array:
+    """One array, of the type that the values have. NaN becomes null."""
+    found = pa.array(values, from_pandas=True)
+    return found.combine_chunks() if isinstance(found, pa.ChunkedArray) else found
+
+
+def from_pandas(values: pd.Series | pd.Index) -> pa.Array:
+    """Arrow-backed, categorical or object values as text, which is empty where they are missing."""
+    return whole(values).cast(TEXT).fill_null("")
+
+
+def single_spaced(texts: pa.Array, mark: str = " ") -> pa.Array:
+    """Trimmed, with one `mark` for each run of white space."""
+    return pc.binary_join(pc.utf8_split_whitespace(pc.utf8_trim_whitespace(texts)), literal(mark))
+
+
+def spelt_numbers(values: pa.Array) -> pa.Array:
+    """The shortest text that reads back as the same float. A whole number has no point or exponent: it may be an id."""
+    numbers = values.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+    is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
+    integers = pa.array(np.where(is_whole, numbers, 0).astype(np.int64), mask=~is_whole).cast(TEXT)
+    if is_whole.all():
+        return integers
+    return pc.coalesce(integers, pc.if_else(is_whole | np.isnan(numbers), None, values).cast(TEXT))

@@ -66,7 +66,7 @@ def _spelt(values: pa.Array, encoding: str) -> pa.Array:
         shown = arrays.filled(entries)
         return arrays.joined(entries.filter(shown), np.append(0, shown.cumsum())[offsets], LIST_MARK)
     if types.is_floating(kind):
-        return _numbers(values)
+        return arrays.spelt_numbers(values)
     if types.is_boolean(kind):
         return pc.if_else(values, arrays.literal("True"), arrays.literal("False"))
     if types.is_timestamp(kind):  # without its zone a time is in UTC
@@ -85,16 +85,6 @@ def _named_entries(values: pa.StructArray, encoding: str) -> pa.Array:
         for field, entry in zip(values.type, values.flatten(), strict=True)
     )
     return pc.binary_join_element_wise(*entries, arrays.literal(LIST_MARK))
-
-
-def _numbers(values: pa.Array) -> pa.Array:
-    """A whole number has no point or exponent, because it may be an id."""
-    numbers = values.to_numpy(zero_copy_only=False).astype(np.float64)
-    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
-    integers = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=~whole).cast(arrays.TEXT)
-    if whole.all():
-        return integers
-    return pc.coalesce(integers, pc.if_else(whole | np.isnan(numbers), None, values).cast(arrays.TEXT))
 
 
 def _decoded(values: pa.Array, encoding: str) -> pa.Array:

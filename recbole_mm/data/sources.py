@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from dataset_converters import media
+from dataset_converters.content_file import read_content
 from dataset_converters.errors import InputError, nearest
-from dataset_converters.folder import UNLISTED, read_content, read_manifest
+from dataset_converters.folder import UNLISTED
+from dataset_converters.manifest import read_manifest
 from dataset_converters.vectors import Vectors, read_vectors
 from recbole_mm.data.atomic import AtomicFile
 from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos

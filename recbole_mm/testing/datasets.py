@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dataset_converters.content_file import read_content
 from dataset_converters.demo import generate_demo
-from dataset_converters.folder import RawDataset, read_content, write_folder
+from dataset_converters.folder import RawDataset, write_folder
 from dataset_converters.vectors import Vectors
 
 N_USERS, N_ITEMS, N_GROUPS = 160, 120, 8
