@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from dataset_converters.account import Account
@@ -12,9 +13,10 @@ from dataset_converters.atomic_writer import write_atomic
 from dataset_converters.content_file import write_content
 from dataset_converters.errors import InputError
 from dataset_converters.files import atomic_folder, read_yaml, write_yaml
-from dataset_converters.manifest import FORMAT_VERSION, MANIFEST
+from dataset_converters.manifest import EVENTS, FORMAT_VERSION, MANIFEST
 from dataset_converters.replacing import check_replaceable
 from dataset_converters.tables.columns import PARTS
+from dataset_converters.tables.interactions import first_of_pairs
 from dataset_converters.vectors import Vectors
 
 UNLISTED = "items not in the items table"
@@ -25,7 +27,7 @@ class RawDataset:
     """What a converter found. The tables of items and users are indexed by id."""
 
     source: str
-    interactions: pd.DataFrame  # user_id, item_id; perhaps rating, timestamp, split
+    interactions: pd.DataFrame  # user_id, item_id; perhaps rating, timestamp, quantity, split. A pair may repeat
     items: pd.DataFrame = field(default_factory=pd.DataFrame)  # fields: text, tuples of text, or numbers
     users: pd.DataFrame = field(default_factory=pd.DataFrame)
     texts: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -45,14 +47,16 @@ class RawDataset:
     @property
     def catalogue(self) -> pd.Index:
         """Listed items, then those known only from interactions."""
-        return self.items.index.append(pd.Index(self.interactions["item_id"].unique())).unique()
+        return self.items.index.append(pd.Index(np.asarray(self.interactions["item_id"].unique(), object))).unique()
 
 
 def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
     """Write `raw` as the dataset named like the folder `out`, and count what it holds."""
     out = out.resolve()
     check_replaceable(out)
-    interactions = _without_repeats(raw.interactions)
+    events = raw.interactions
+    first = first_of_pairs(events)  # each pair counts once, so that none is both trained on and tested
+    interactions = (events if first.all() else events[first]).drop(columns="quantity", errors="ignore")
     if "split" in interactions and (emptied := set(PARTS) - set(interactions["split"].unique())):
         raise InputError(f"Every pair in '{min(emptied)}' repeats one of an earlier part. Give another split.")
     catalogue = raw.catalogue
@@ -61,7 +65,8 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
         "users": interactions["user_id"].nunique(),
         "items": len(catalogue),
         "interactions": len(interactions),
-        "repeated pairs merged": len(raw.interactions) - len(interactions),
+        "repeated pairs merged": len(events) - len(interactions),
+        "events": len(events),
         UNLISTED: len(catalogue) - len(raw.items) if len(raw.items) else 0,
         "items with text": int((texts != "").any(axis=1).sum()),
         "items with an image": len(raw.images),
@@ -78,6 +83,8 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
                 write_atomic(rows, draft / f"{out.name}.{part}.inter")
         else:
             write_atomic(interactions, draft / f"{out.name}.inter")
+        if events.shape != interactions.shape:
+            events.to_parquet(draft / EVENTS, index=False)
         write_atomic(raw.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item")
         if len(raw.users):
             users = raw.users.reindex(interactions["user_id"].unique())
@@ -91,6 +98,9 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
             "source": raw.source,
             **({"terms": raw.terms} if raw.terms else {}),
             "counts": counts,
+            "columns": raw.account.by_table(),
+            "dropped": dict(raw.account.dropped),
+            **({"split": raw.account.split} if raw.account.split else {}),
             "fixed_split": "split" in interactions,
             "interaction_fields": [column for column in interactions if column != "split"],
             "text_fields": list(texts),
@@ -101,25 +111,20 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
 
 
 def describe(folder: Path) -> str:
-    """A converted folder's counts, coverage, source and terms."""
+    """What a conversion took, what it dropped, and what its folder holds."""
     manifest = read_yaml(folder / MANIFEST)
-    counts = manifest["counts"]
-    lines = [
+    counts, lines = manifest["counts"], []
+    for table, roles in manifest.get("columns", {}).items():
+        lines += [f"Columns of {table}:", *(f"{role:>13}: {', '.join(names)}" for role, names in roles.items())]
+    if dropped := manifest.get("dropped"):
+        lines += ["Dropped:", *(f"{count:>11,} {reason}" for reason, count in dropped.items())]
+    lines += ["Kept:"] if lines else []
+    lines += [
         f"{count:>11,} {name}" + (f" ({count / counts['items']:.1%})" if name.startswith("items with") else "")
         for name, count in counts.items()
     ]
-    return "\n".join([*lines, *(f"{key.title()}: {manifest[key]}" for key in ("source", "terms") if key in manifest)])
-
-
-def _without_repeats(interactions: pd.DataFrame) -> pd.DataFrame:
-    """Keep the earliest row of each pair, so that no pair is both trained on and tested."""
-    keys = [column for column in ("split", "timestamp") if column in interactions]
-    interactions = interactions.reset_index(drop=True)
-    repeated = interactions.duplicated(["user_id", "item_id"], keep=False)
-    ordered = interactions[repeated].sort_values(
-        keys, kind="stable", key=lambda column: column.map(PARTS.index) if column.name == "split" else column
-    )
-    return interactions.drop(ordered.index[ordered.duplicated(["user_id", "item_id"])])
+    notes = (f"{key.title()}: {manifest[key]}" for key in ("split", "source", "terms") if key in manifest)
+    return "\n".join([*lines, *notes])
 
 
 def check_modality_name(name: str) -> str:

@@ -6,8 +6,9 @@ from typing import Any
 from dataset_converters.errors import InputError
 from dataset_converters.files import read_yaml
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "dataset.yaml"
+EVENTS = "events.parquet"
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
@@ -16,9 +17,9 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     manifest = read_yaml(path) if path.is_file() else {}
     if "format_version" not in manifest:
         return None
-    if manifest["format_version"] != FORMAT_VERSION:
+    if manifest["format_version"] not in range(1, FORMAT_VERSION + 1):  # format 2 only added to format 1
         raise InputError(
-            f"{path} has format version {manifest['format_version']}, and this release reads {FORMAT_VERSION}. "
+            f"{path} has format version {manifest['format_version']}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade recbole-mm."
         )
     for key in ("fixed_split", "interaction_fields", "text_fields", "vectors"):
