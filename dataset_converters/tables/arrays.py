@@ -88,3 +88,13 @@ def spelt_numbers(values: pa.Array) -> pa.Array:
     if is_whole.all():
         return integers
     return pc.coalesce(integers, pc.if_else(is_whole | np.isnan(numbers), None, values).cast(TEXT))
+
+
+def places_in(wanted: Sequence[str], texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """The first place of each wanted text, or -1."""
+    return pc.index_in(pa.array(wanted, TEXT), texts).fill_null(-1).to_numpy()
+
+
+def strings_at(texts: pa.Array | pa.ChunkedArray, places: np.ndarray) -> list[str]:
+    """As `picked`, for code that needs Python's strings."""
+    return np.append(texts.to_numpy(zero_copy_only=False), "")[places].tolist()

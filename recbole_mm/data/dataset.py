@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from recbole.data.dataset import Dataset
 from recbole.utils import FeatureType
 from scipy import sparse
 
 from dataset_converters.errors import InputError, nearest
+from dataset_converters.tables.interactions import first_of_pairs, pair_numbers
 from recbole_mm.blocks.histories import Histories
 from recbole_mm.data import graph, masks
 from recbole_mm.data.atomic import AtomicFile
+from recbole_mm.data.columnar import ColumnarDataset
 from recbole_mm.data.content import Content, file_digest
 from recbole_mm.data.fields import Field, read_fields
 from recbole_mm.data.new_items import NewItems
@@ -41,17 +42,15 @@ class Digests(NamedTuple):
     content: str
 
 
-class MultiModalDataset(Dataset):
+class MultiModalDataset(ColumnarDataset):
     """Content stays out of `item_feat`, all of which RecBole copies into every batch."""
 
-    inter_feat: Any
     train_pairs: sparse.csr_matrix  # of each part of the split
     history: sparse.csr_matrix  # of the validation and test parts: the pairs that are known before them
     negative_pairs: pd.DataFrame  # the interactions that `threshold` or a label of 0 rules out, in the users' own ids
     cold_pairs: pd.DataFrame  # the interactions that `cold_share` held out, in the users' own ids
     _parts: Sequence["MultiModalDataset"] = ()
     _earlier_parts: Sequence["MultiModalDataset"]
-    item_feat: Any
     file_size_list: Any
 
     @cached_property
@@ -165,10 +164,13 @@ class MultiModalDataset(Dataset):
         self._parts = self._parts or self._split()
         return list(self._parts)
 
+    @property
+    def _in_time(self) -> bool:
+        return self.config["eval_args"]["order"] == "TO" and not self.benchmark_filename_list
+
     def _split(self) -> list["MultiModalDataset"]:
         choice(self.config, "mask_at_test", ("train_valid", "train"))
-        in_time = self.config["eval_args"]["order"] == "TO" and not self.benchmark_filename_list
-        if in_time and isinstance(self.inter_feat, pd.DataFrame) and self.time_field in self.inter_feat:
+        if self._in_time and isinstance(self.inter_feat, pd.DataFrame):
             # RecBole's own sort is stable, but in single precision.
             self.inter_feat = self.inter_feat.sort_values(self.time_field, kind="stable", ignore_index=True)
         with refusals("split this dataset as eval_args asks"), torch.random.fork_rng(devices=[]):
@@ -194,7 +196,7 @@ class MultiModalDataset(Dataset):
 
     def _drop_rows(self, dropped: pd.Series) -> pd.DataFrame:
         """Returns their pairs."""
-        pairs = self.inter_feat.loc[dropped, self._pair_fields].drop_duplicates()
+        pairs = self.inter_feat.loc[dropped, self._pair_fields].drop_duplicates().astype(object)
         self.inter_feat = self.inter_feat[~dropped].reset_index(drop=True)
         if self.benchmark_filename_list:
             parts = np.split(~dropped.to_numpy(), np.cumsum(self.file_size_list)[:-1])
@@ -203,7 +205,7 @@ class MultiModalDataset(Dataset):
 
     def _drop_negatives(self) -> None:
         """A ranking takes every row for a positive. Only the prediction of labels needs the other rows."""
-        self.negative_pairs = self.inter_feat[self._pair_fields][:0]
+        self.negative_pairs = pd.DataFrame(columns=self._pair_fields, dtype=object)
         if "labeled" in self.config["eval_args"]["mode"].values():
             return
         labelled = {self.label_field: 1} if self.field2type.get(self.label_field) == FeatureType.FLOAT else {}
@@ -225,13 +227,21 @@ class MultiModalDataset(Dataset):
 
     def _drop_leaked_pairs(self) -> None:
         """In a given split, a pair counts only in the first part that has it. It would be a free hit in a later one."""
-        part = pd.Series(np.repeat(np.arange(len(self.file_size_list)), self.file_size_list))
-        repeated = self.inter_feat.duplicated(self._pair_fields)
-        if repeated.any():
-            first = part.groupby([self.inter_feat[field] for field in self._pair_fields]).transform("min")
-            if (leaked := part > first).any():
+        pairs = pair_numbers(self._as_log())
+        if (np.diff(np.sort(pairs)) == 0).any():
+            part = pd.Series(np.repeat(np.arange(len(self.file_size_list)), self.file_size_list))
+            if (leaked := part > part.groupby(pairs, sort=False).transform("min")).any():
                 logger.warning("%d held-out pairs are also in an earlier part, and count only there.", leaked.sum())
                 self._drop_rows(leaked)
+
+    def _as_log(self) -> pd.DataFrame:
+        """The pairs and their times, under the names that the converters use."""
+        rows = self.inter_feat
+        log = {"user_id": rows[self.uid_field], "item_id": rows[self.iid_field]}
+        if self.time_field in rows:
+            times = rows[self.time_field]
+            log["timestamp"] = times if times.dtype == float else times.rank(method="dense")
+        return pd.DataFrame(log, copy=False)
 
     def _hold_out_cold_items(self) -> None:
         """They leave the dataset altogether, so no graph, vocabulary or negative can tell of them."""
@@ -285,28 +295,33 @@ class MultiModalDataset(Dataset):
             if field not in file.types:
                 raise InputError(f"{filepath} has no field '{field}'. Set USER_ID_FIELD, ITEM_ID_FIELD and load_col.")
             file.refuse(file.cells[field] == "", field, "is empty; give the id or delete the row")
+        timed = self._in_time and filepath.endswith(".inter")
+        if timed and self.time_field not in file.types:
+            raise InputError(
+                f"eval_args orders by time, but {filepath} has no field '{self.time_field}'. "
+                f"Set TIME_FIELD among: {', '.join(file.types)}; or use the order RO."
+            )
         columns = {}
         for field, kind in file.types.items():
-            if (wanted is not None and field not in wanted) or field in (unwanted or ()):
+            left_out = (wanted is not None and field not in wanted) or field in (unwanted or ())
+            if left_out and not (timed and field == self.time_field):
                 continue
             values, length = file.values(field), 1
             if kind.endswith("_seq"):
-                length = min(max(map(len, values)), (self.config["seq_len"] or {}).get(field, np.inf))
+                length = min(max(map(len, values), default=0), (self.config["seq_len"] or {}).get(field, np.inf))
                 values = pd.Series([sequence[:length] for sequence in values], index=values.index, dtype=object)
             if kind.startswith("float"):
                 self.field2bucketnum[field] = 2
             self.set_field_property(field, FeatureType(kind), source, length)
-            columns[field] = values
-        return pd.DataFrame(columns).reset_index(drop=True) if columns else None
+            columns[field] = values.array
+        return pd.DataFrame(columns, copy=False) if columns else None
 
     def _remove_duplication(self) -> None:
         """Unless told otherwise, merge repeated pairs: a split would put one in both training and test."""
         if self.config["rm_dup_inter"] is not None or self.config["repeatable"]:
             super()._remove_duplication()
             return
-        rows = self.inter_feat
-        in_time = rows.sort_values(self.time_field, kind="stable") if self.time_field in rows else rows
-        repeats = in_time.index[in_time.duplicated([self.uid_field, self.iid_field])]
-        if len(repeats):
-            logger.info("%d repeated user-item pairs were merged.", len(repeats))
-            self.inter_feat = rows.drop(repeats).reset_index(drop=True)
+        first = first_of_pairs(self._as_log())
+        if not first.all():
+            logger.info("%d repeated user-item pairs were merged.", (~first).sum())
+            self.inter_feat = self.inter_feat[first].reset_index(drop=True)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from dataset_converters.errors import InputError, nearest
 from recbole_mm.data.atomic import AtomicFile
@@ -23,8 +24,7 @@ def read_fields(config: Options, role: str, ids: list[str]) -> dict[str, Field]:
     key = file.column(config[f"{role.upper()}_ID_FIELD"])
     content = [key, config["image_field"], *as_list(config["text_fields"])]
     usable = [name for name, kind in file.types.items() if kind != "float_seq"]
-    row_of = {token: row for row, token in reversed(list(enumerate(file.cells[key])))}
-    rows = [-1, *(row_of.get(token, -1) for token in ids)]
+    rows = np.append(-1, file.rows_of(key, ids))
     fields: dict[str, Field] = {}
     for name in wanted or [name for name in usable if name not in content]:
         if name not in usable:
@@ -33,8 +33,9 @@ def read_fields(config: Options, role: str, ids: list[str]) -> dict[str, Field]:
         if file.types[name] == "float":
             fields[name] = np.append(file.values(name), np.nan)[rows]
         else:
-            cells = [*file.cells[name], ""]
+            codes, cells = pd.factorize(file.cells[name])
             many = file.types[name] == "token_seq"
-            split = (cells[row].split(file.seq_separator) if many else [cells[row]] for row in rows)
-            fields[name] = [tuple(dict.fromkeys(filter(None, values))) for values in split]
+            split = (cell.split(file.seq_separator) if many else [cell] for cell in [*cells.tolist(), ""])
+            distinct = [tuple(dict.fromkeys(filter(None, values))) for values in split]
+            fields[name] = list(map(distinct.__getitem__, np.append(codes, -1)[rows].tolist()))
     return fields

@@ -1,17 +1,21 @@
 """Finds each item's content where the settings say it is, always by the item's id."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dataset_converters import media
-from dataset_converters.content_file import read_content
+from dataset_converters.content_file import StoredContent, content_columns
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.folder import UNLISTED
 from dataset_converters.manifest import read_manifest
+from dataset_converters.tables import arrays
 from dataset_converters.vectors import Vectors, read_vectors
 from recbole_mm.data.atomic import AtomicFile
 from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
@@ -36,7 +40,7 @@ def gather_content(config: Options, item_ids: list[str]) -> dict[str, Content]:
         "video": sources.videos,
     }
     return {
-        name: sources.vectors(str(files[name])) if name in files else readers[name]()
+        name: sources.vectors(name, str(files[name])) if name in files else readers[name]()
         for name in available
         if name in chosen
     }
@@ -49,17 +53,25 @@ def unlisted_items(config: Options, item_ids: list[str]) -> np.ndarray:
     if not path.is_file() or "terms" in manifest:
         return np.zeros(len(item_ids), bool)
     file = AtomicFile.read(path, config)
-    listed = file.cells[file.column(config["ITEM_ID_FIELD"])]
+    rows = file.rows_of(file.column(config["ITEM_ID_FIELD"]), item_ids)
     # A conversion adds the items that it knows only from interactions at the end.
     added = manifest.get("counts", {}).get(UNLISTED, 0)
-    return ~pd.Index(item_ids).isin(listed[: len(listed) - added])
+    return (rows < 0) | (rows >= len(file.cells) - added)
 
 
 class _Sources:
     def __init__(self, config: Options, item_ids: list[str]) -> None:
         self.config, self.item_ids = config, item_ids
         self.folder = Path(config["data_path"])
-        self.records = read_content(self.folder) if read_manifest(self.folder) else {}
+        converted = read_manifest(self.folder)
+        self.stored = content_columns(self.folder) if converted else StoredContent(arrays.blanks(0), {}, {})
+
+    def _aligned(self, column: pa.ChunkedArray) -> list[str]:
+        return arrays.strings_at(column, self._stored_rows)
+
+    @cached_property
+    def _stored_rows(self) -> np.ndarray:
+        return arrays.places_in(self.item_ids, self.stored.item_ids)
 
     @cached_property
     def item_file(self) -> AtomicFile:
@@ -70,25 +82,24 @@ class _Sources:
 
     def field(self, name: str) -> list[str]:
         """One text field of a converted folder, or else one column of the atomic item file."""
-        stored: dict[str, str] = next((record["text"] for record in self.records.values()), {})
-        if name in stored:
-            return [str(self.records.get(item, {}).get("text", {}).get(name) or "") for item in self.item_ids]
+        if name in self.stored.texts:
+            return self._aligned(self.stored.texts[name])
         file = self.item_file
         if name not in file.types:
-            known = [*stored, *file.types]
+            known = [*self.stored.texts, *file.types]
             raise InputError(
                 f"The items have no field '{name}'. {nearest(name, known, 'They have: ' + ', '.join(known))}"
             )
-        key = file.column(self.config["ITEM_ID_FIELD"])
-        cells = file.cells.drop_duplicates(key).set_index(key, drop=False)[name]
-        return cells.reindex(self.item_ids, fill_value="").tolist()
+        rows = file.rows_of(file.column(self.config["ITEM_ID_FIELD"]), self.item_ids)
+        return arrays.strings_at(arrays.from_pandas(file.cells[name]), rows)
 
     def texts(self) -> Texts:
         return Texts.joined(map(self.field, as_list(self.config["text_fields"])))
 
     def has_files(self, kind: str) -> bool:
         named = self.config[f"{kind}_dir"] or (kind == "image" and self.config["image_field"])
-        return bool(named) or any(record[kind] for record in self.records.values())
+        stored = self.stored.media.get(kind)
+        return bool(named or (stored is not None and pc.any(pc.not_equal(stored, "")).as_py()))
 
     def files(self, kind: str) -> list[Path | None]:
         named = self.config[f"{kind}_dir"]
@@ -97,7 +108,7 @@ class _Sources:
             return media.at_paths(self.field(self.config["image_field"]), [folder])
         if named:
             return media.named_by_id(folder, self.item_ids, kind)
-        return media.at_paths((self.records.get(item, {}).get(kind) or "" for item in self.item_ids), [folder])
+        return media.at_paths(self._aligned(self.stored.media[kind]), [folder])
 
     def images(self) -> Images:
         return Images([None, *self.files("image")])
@@ -105,24 +116,39 @@ class _Sources:
     def videos(self) -> Videos:
         return Videos([None, *self.files("video")], self.config["frame_count"])
 
-    def vectors(self, name: str) -> ReadyVectors:
-        path = self.locate(name)
-        vectors = read_vectors(path, self.item_ids) if path.suffix.startswith(".np") else self._atomic_vectors(path)
-        return ReadyVectors.aligned(vectors, self.item_ids)
-
-    def _atomic_vectors(self, path: Path) -> Vectors:
-        """RecBole's own form: a token column of item ids and a float_seq column."""
-        file = AtomicFile.read(path, self.config)
-        column_of = {kind: name for name, kind in reversed(file.types.items())}
-        if not {"token", "float_seq"} <= set(column_of):
-            raise InputError(f"{path} needs a token column of item ids and a float_seq column. Or use a .npy file.")
-        rows = file.values(column_of["float_seq"])
-        width = rows.map(len).mode().iloc[0]
-        file.refuse(rows.map(len) != width, column_of["float_seq"], f"does not have {width} numbers like the others")
-        return Vectors(file.cells[column_of["token"]].tolist(), np.stack(rows.tolist())).check(path)
+    def vectors(self, modality: str, name: str) -> ReadyVectors:
+        """`name` is a file, or an atomic file and one of its columns, as in `shop.item:text_emb`."""
+        named = re.fullmatch(r"(.+\.\w+):([^:/\\]+)", name)
+        file, column = named.groups() if named else (name, None)
+        path = self.locate(file)
+        if path.suffix.startswith(".np") and not column:
+            return ReadyVectors.aligned(read_vectors(path, self.item_ids), self.item_ids)
+        return ReadyVectors.aligned(
+            _atomic_vectors(AtomicFile.read(path, self.config), modality, column), self.item_ids
+        )
 
     def locate(self, name: str) -> Path:
         for path in (self.folder / name, Path(name).expanduser()):
             if path.exists():
                 return path
         raise InputError(f"There is no '{name}' in {self.folder} or in the working folder. Check the path.")
+
+
+def _atomic_vectors(file: AtomicFile, modality: str, column: str | None) -> Vectors:
+    """RecBole's own form: a token column of item ids and a float_seq column. An item with an empty cell has none."""
+    keys, choices = ([name for name in file.types if file.types[name] == kind] for kind in ("token", "float_seq"))
+    if not keys or not choices:
+        raise InputError(f"{file.path} needs a token column of item ids and a float_seq column. Or use a .npy file.")
+    column = column or (choices[0] if len(choices) == 1 else modality)
+    if column not in choices:
+        raise InputError(
+            f"{file.path} has no vector column '{column}'. It has: {', '.join(choices)}. "
+            f"Choose one, as in --vector_files='{{{modality}: {file.path.name}:{choices[-1]}}}'."
+        )
+    numbers, offsets = file.sequences(column)
+    widths = pd.Series(np.diff(offsets), file.cells.index)
+    if not (given := widths > 0).any():
+        raise InputError(f"{file.path}: {column} is empty in every row. Give some item a vector.")
+    width = widths[given].mode().iloc[0]
+    file.refuse(given & (widths != width), column, f"does not have {width} numbers like the others")
+    return Vectors(file.cells[keys[0]][given].tolist(), numbers.reshape(-1, width)).check(file.path)
