@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 import pyarrow.compute as pc
 
-from dataset_converters.amazon_meta import Product, read_cnn_features, read_products
+from dataset_converters.amazon_meta import read_cnn_features, read_products
 from dataset_converters.downloads.photos import fetch_photos
 from dataset_converters.downloads.publishers import fetch
 from dataset_converters.downloads.web import Web
@@ -115,25 +115,24 @@ def convert_amazon(
     files = [Path(file) if file else next(fetched) for file in given.values()]
 
     source = f"Amazon review data {edition}, {category or files[0].name}, {core}-core (McAuley Lab, UCSD)"
-    raw = RawDataset(source, k_core(_read_reviews(files[0], edition), core), terms=TERMS)
-    reviewed = set(raw.interactions["item_id"])
-    found = read_products(files[1], reviewed)
-    if not found:
+    raw = RawDataset(source, _read_reviews(files[0], edition, core), terms=TERMS)
+    reviewed = set(raw.interactions["item_id"].unique().tolist())
+    products = read_products(files[1], reviewed)
+    if products.empty:
         raise InputError(
             f"{files[1]} has none of the reviewed products, such as '{min(reviewed)}'. "
             "Check the category and --edition."
         )
-    products = pd.DataFrame(found.values(), index=list(found), columns=Product._fields)
     raw.texts = products[["title", "keywords", "description"]]
     raw.items = products[["brand", "categories"]].assign(price=quantities.as_numbers(products["price"]))
     if cnn_features:
         raw.vectors["image"] = read_cnn_features(files[2], reviewed)
-    else:
+    elif with_photos:
         raw.images = fetch_photos(products["photo"].to_dict(), web)
     return write_folder(raw, Path(out))
 
 
-def _read_reviews(path: Path, edition: int) -> pd.DataFrame:
+def _read_reviews(path: Path, edition: int, core: int) -> pd.DataFrame:
     first = next((line for line in streams.lines(path) if not line.isspace()), "")
     if first.lstrip().startswith("{"):
         table = from_batches(path, _review_batches(path))
@@ -142,7 +141,11 @@ def _read_reviews(path: Path, edition: int) -> pd.DataFrame:
     else:
         # The ratings of 2018 have the item first.
         table = read_without_header(path, [*_HEADER[1::-1], *_HEADER[2:]] if edition == 2018 else _HEADER)
-    return interactions_of(table, Layout())
+    reviews = interactions_of(table, Layout())
+    for name in _HEADER[:2]:  # later steps then compare numbers, not text
+        codes, ids = pd.factorize(reviews[name])
+        reviews[name] = pd.Categorical.from_codes(codes, ids.astype(object))
+    return k_core(reviews, core)
 
 
 def _review_batches(path: Path) -> Iterator[Batch]:

@@ -1,6 +1,6 @@
 """Arrow arrays of text, to and from bytes and pandas, without a Python string for each cell."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 TEXT = pa.large_string()  # what pandas' `string[pyarrow]` holds
+_SPACES = bytes(byte for byte in range(128) if chr(byte).isspace())
+_PLAIN_SPACES = bytes.maketrans(_SPACES, b" " * len(_SPACES))
+_WIDE_SPACE = f"[{''.join(filter(str.isspace, map(chr, range(128, 0x3001))))}]"
 
 
 def literal(text: str) -> pa.Scalar:
@@ -77,7 +80,15 @@ def from_pandas(values: pd.Series | pd.Index) -> pa.Array:
 
 def single_spaced(texts: pa.Array, mark: str = " ") -> pa.Array:
     """Trimmed, with one `mark` for each run of white space."""
-    return pc.binary_join(pc.utf8_split_whitespace(pc.utf8_trim_whitespace(texts)), literal(mark))
+    texts = pc.utf8_trim_whitespace(texts)
+    if not bytes_of(texts).to_pybytes().isascii():
+        texts = pc.replace_substring_regex(texts, _WIDE_SPACE, " ")
+    data = bytes_of(texts).to_pybytes()
+    spaces = np.frombuffer(data.translate(_PLAIN_SPACES), np.uint8) == ord(" ")
+    repeats = np.flatnonzero(spaces[1:] & spaces[:-1])
+    marked = np.frombuffer(data.translate(bytes.maketrans(_SPACES, mark.encode() * len(_SPACES))), np.uint8)
+    offsets = offsets_of(texts)
+    return sliced(np.delete(marked, repeats), offsets - np.searchsorted(repeats, offsets))
 
 
 def spelt_numbers(values: pa.Array) -> pa.Array:
@@ -98,3 +109,23 @@ def places_in(wanted: Sequence[str], texts: pa.Array | pa.ChunkedArray) -> np.nd
 def strings_at(texts: pa.Array | pa.ChunkedArray, places: np.ndarray) -> list[str]:
     """As `picked`, for code that needs Python's strings."""
     return np.append(texts.to_numpy(zero_copy_only=False), "")[places].tolist()
+
+
+def edited(texts: pa.Array, marks: str, edit: Callable[[str], str]) -> pa.Array:
+    """Apply a function of Python's to the texts that hold one of the ASCII `marks`.
+
+    It is called once, on all of them with NUL in between, which no table holds. It must leave those as they are.
+    """
+    data, offsets = np.frombuffer(bytes_of(texts), np.uint8), offsets_of(texts)
+    found = np.flatnonzero(np.logical_or.reduce([data == mark for mark in marks.encode()]))
+    chosen = np.zeros(len(texts), bool)
+    chosen[np.searchsorted(offsets, found + offsets[0], "right") - 1] = True
+    if not chosen.any():
+        return texts
+    text = edit(joined(texts.filter(chosen), np.array([0, chosen.sum()]), "\0")[0].as_py())
+    encoded = (text + "\0").encode(errors="replace")
+    ends = np.flatnonzero(np.frombuffer(encoded, np.uint8) == 0)
+    if len(ends) != chosen.sum():
+        raise ValueError("a text holds NUL")
+    parts = sliced(encoded.replace(b"\0", b""), np.append(0, ends - np.arange(len(ends))))
+    return pc.replace_with_mask(texts, chosen, parts)

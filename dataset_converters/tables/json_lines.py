@@ -1,5 +1,6 @@
 """Reads JSON Lines as columns of text: one for each key that any line has."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,28 +9,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataset_converters.tables import arrays, streams
-from dataset_converters.tables.json_tokens import COLON, COMMA, NEWLINE, Tokens, tokens_of
+from dataset_converters.tables.json_tokens import COMMA, Tokens, tokens_of
 from dataset_converters.tables.rows import LIST_MARK, Batch, check_size
+from dataset_converters.tables.threads import prefetched
 
 
 def batches(path: Path, encoding: str = "utf-8-sig", only: Sequence[str] = ()) -> Iterator[Batch]:
     """With `only`, the columns are just those keys."""
     place = {name: number for number, name in enumerate(only)}
     count = 0
-    for first_line, block in streams.blocks(path, encoding):
-        tokens = tokens_of(path, first_line, block)
-        is_key = tokens.kinds[tokens.leaves + 1] == COLON
-        keys = np.flatnonzero(is_key & (tokens.depths[tokens.leaves] == 1))
+    blocks = streams.blocks(path, encoding)
+    for first_line, tokens in prefetched(
+        (line, tokens_of(path, itertools.count(line), block)) for line, block in blocks
+    ):
+        is_key, keys = tokens.keys()
         names = tokens.texts.take(keys).dictionary_encode()
         found = names.dictionary.to_pylist()
         for name in () if only else found:
             place.setdefault(name, len(place))
-        lines = np.searchsorted(np.flatnonzero(tokens.kinds == NEWLINE), tokens.leaves[keys])
+        lines = tokens.lines(keys)
         opens_row = np.diff(lines, prepend=-1) > 0
         count += int(opens_row.sum())
         check_size(path, count, len(place))
         values, places = _values(tokens, is_key, keys)
-        # The grid's last column takes the keys that are not wanted.
+        # The grid's last row takes the keys that are not wanted.
         grid = np.full((len(place) + 1, opens_row.sum()), -1)
         columns = np.array([place.get(name, -1) for name in found], np.int64)
         grid[columns[names.indices.to_numpy()], opens_row.cumsum() - 1] = places

@@ -5,6 +5,8 @@ takes some text for dates. So NumPy finds the tokens, and Arrow takes their text
 """
 
 import json
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +18,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.tables import arrays, streams
 
 STRING, BARE, NEWLINE, COLON, COMMA = b'"0\n:,'
-_BARE_VALUE = r"^(-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|true|false|null|NaN|-?Infinity)$"
-_SPELLINGS = {"true": "True", "false": "False", "null": "", "NaN": ""}
+_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?"
 _DECODER = json.JSONDecoder(parse_int=str, strict=False)
 # Tables for `bytes.translate`.
 _KIND = bytes(byte if byte in b'"\n:,[]{}' else 0 if byte in b" \t" else BARE for byte in range(256))
@@ -32,51 +33,89 @@ class Tokens(NamedTuple):
     leaves: np.ndarray  # the tokens that are leaves
     texts: pa.Array  # of each leaf, trimmed. Numbers stay as they are written, because they may be ids.
 
+    def keys(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each leaf is a key, and the leaves that are keys of a line's own object."""
+        is_key = self.kinds[self.leaves + 1] == COLON
+        return is_key, np.flatnonzero(is_key & (self.depths[self.leaves] == 1))
 
-def json_object(path: Path, number: int, line: str) -> dict[str, Any]:
+    def lines(self, leaves: np.ndarray) -> np.ndarray:
+        """The line of each of these leaves, from 0."""
+        return np.searchsorted(np.flatnonzero(self.kinds == NEWLINE), self.leaves[leaves])
+
+
+class Dialect(NamedTuple):
+    quotes: str
+    find_quotes: Callable[[np.ndarray], np.ndarray]  # in bytes that have no escaped quote
+    unescape: Callable[[str], str]
+    words: Mapping[str, str]  # the bare values other than numbers, and their text
+    refusal: Callable[[str], str]  # what is wrong with a line
+
+
+def _refusal(line: str) -> str:
     try:
-        record = _DECODER.decode(line)
+        _DECODER.decode(line)
+        cause = "it holds another kind of value"
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "nested too deeply")
-    else:
-        if isinstance(record, dict):
+    return f"not a JSON object ({cause}). Write one whole object a line."
+
+
+JSON = Dialect(
+    '"',
+    lambda data: np.flatnonzero(data == STRING),
+    lambda text: _DECODER.decode(f'"{text}"'),
+    {"true": "True", "false": "False", "null": "", "NaN": "", "Infinity": "inf", "-Infinity": "-inf"},
+    _refusal,
+)
+
+
+def json_object(path: Path, number: int, text: str) -> dict[str, Any]:
+    """One object as Python's values, with whole numbers as text."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(record := _DECODER.decode(text), dict):
             return record
-        cause = "it holds another kind of value"
-    raise InputError(f"{path}, line {number}: not a JSON object ({cause}). Write one whole object a line.")
+    raise InputError(f"{path}, line {number}: {_refusal(text)}")
 
 
-def tokens_of(path: Path, first_line: int, block: bytes) -> Tokens:
+def tokens_of(path: Path, numbers: Iterable[int], block: bytes, dialect: Dialect = JSON) -> Tokens:
+    """`numbers` are those of the block's lines in the file."""
     try:
-        return tokenize(block)
+        return _tokenize(block, dialect)
     except (ValueError, RecursionError):
-        # An error is certain, so a slow pass may look for its line and cause.
-        for number, line in enumerate(block.decode().split("\n"), first_line):
-            if line.strip(" \t"):
-                json_object(path, number, line)
+        # An error is certain, so a slow pass may look for its line.
+        for number, line in zip(numbers, block.splitlines(keepends=True), strict=False):
+            try:
+                _tokenize(line, dialect)
+            except (ValueError, RecursionError):
+                raise InputError(f"{path}, line {number}: {dialect.refusal(line.decode())}") from None
         raise
 
 
-def tokenize(block: bytes) -> Tokens:
-    """Raises ValueError unless each line is blank or one JSON object."""
+def _tokenize(block: bytes, dialect: Dialect) -> Tokens:
+    """Raises ValueError unless each line is blank or one object."""
     if escapes := b"\\" in block:
-        # After this every quote opens or closes a string.
-        block = block.replace(b"\\\\", rb"\u005c").replace(rb"\"", rb"\u0022")
+        # Spelt by their numbers, escaped backslashes and quotes cannot be taken for plain ones.
+        for mark in "\\" + dialect.quotes:
+            block = block.replace(f"\\{mark}".encode(), f"\\u{ord(mark):04x}".encode())
     data = np.frombuffer(block, np.uint8)
-    quotes = np.flatnonzero(data == STRING)
-    if (np.searchsorted(quotes, np.flatnonzero(data == NEWLINE)) % 2).any():
-        raise ValueError("a string is left open")
+    quotes = dialect.find_quotes(data)
     quotes[::2] += 1
-    # Strings are the odd pieces. The even ones make the skeleton, in which each string is one quote.
+    # Strings are the odd pieces. The even ones make the skeleton, in which each string is its two quotes.
     pieces = arrays.sliced(block, np.concatenate([[0], quotes, [len(block)]]))
-    skeleton = arrays.bytes_of(pieces.take(np.arange(0, len(pieces), 2))).to_pybytes().replace(b'""', b'"')
+    skeleton = arrays.bytes_of(pieces.take(np.arange(0, len(pieces), 2))).to_pybytes()
+    if len(quotes) % 2 or skeleton.count(b"\n") != np.count_nonzero(data == NEWLINE):
+        raise ValueError("a string is left open")
+    if "'" in dialect.quotes:
+        skeleton = skeleton.replace(b"'", b'"').replace(b'u"', b'"')
     strings = pieces.take(np.arange(1, len(pieces), 2))
-    strings = pc.utf8_trim_whitespace(_unescaped(strings) if escapes else strings)
+    strings = pc.utf8_trim_whitespace(_unescaped(strings, dialect) if escapes else strings)
 
     kinds = np.frombuffer(skeleton.translate(_KIND), np.uint8)
     edges = np.flatnonzero(np.diff(kinds == BARE, prepend=False))
     bare = arrays.sliced(skeleton, np.append(edges, len(skeleton))).take(np.arange(0, len(edges), 2))
     starts = (kinds != 0) & (kinds != BARE)
     starts[edges[::2]] = True
+    starts[np.flatnonzero(kinds == STRING)[1::2]] = False
     kinds = kinds[starts]
     _check_grammar(kinds.tobytes())
 
@@ -85,7 +124,7 @@ def tokenize(block: bytes) -> Tokens:
     bare_before = is_bare.cumsum()
     order = np.where(is_bare, len(strings) + bare_before - 1, np.arange(len(leaves)) - bare_before)
     depths = np.frombuffer(kinds.tobytes().translate(_STEP), np.int8).cumsum(dtype=np.int32)
-    return Tokens(kinds, depths, leaves, pa.concat_arrays([strings, _spelt(bare)]).take(order))
+    return Tokens(kinds, depths, leaves, pa.concat_arrays([strings, _spelt(bare, dialect.words)]).take(order))
 
 
 def _check_grammar(kinds: bytes) -> None:
@@ -95,24 +134,17 @@ def _check_grammar(kinds: bytes) -> None:
             raise ValueError("a line is no object")
 
 
-def _unescaped(strings: pa.Array) -> pa.Array:
-    """The standard parser reads all that have an escape as one string. NUL, which no table holds, parts them."""
-    backslashes = np.flatnonzero(np.frombuffer(arrays.bytes_of(strings), np.uint8) == ord("\\"))
-    escaped = np.diff(np.searchsorted(backslashes, arrays.offsets_of(strings))) > 0
-    if not escaped.any():
-        return strings
-    whole = arrays.joined(strings.filter(escaped), np.array([0, escaped.sum()]), "\0")[0].as_py()
-    text = _DECODER.decode('"' + whole.replace(r"\u0000", r"\ufffd") + '"').replace("\r\n", "\n")
-    parts = pc.split_pattern(pa.array([text.encode(errors="replace")], arrays.TEXT), "\0").values
-    return pc.replace_with_mask(strings, escaped, parts)
+def _unescaped(strings: pa.Array, dialect: Dialect) -> pa.Array:
+    return arrays.edited(
+        strings, "\\", lambda text: dialect.unescape(text.replace(r"\u0000", r"\ufffd")).replace("\r\n", "\n")
+    )
 
 
-def _spelt(bare: pa.Array) -> pa.Array:
+def _spelt(bare: pa.Array, words: Mapping[str, str]) -> pa.Array:
     codes = bare.dictionary_encode()
     values = codes.dictionary
-    if not arrays.mask_of(pc.match_substring_regex(values, _BARE_VALUE)).all():
-        raise ValueError("a value is not JSON")
+    if not arrays.mask_of(pc.match_substring_regex(values, f"^({'|'.join([_NUMBER, *words])})$")).all():
+        raise ValueError("a bare value is no number or known word")
     values = pc.if_else(pc.ends_with(values, ".0"), pc.utf8_slice_codeunits(values, 0, -2), values)
-    for word, spelling in _SPELLINGS.items():
-        values = pc.if_else(pc.equal(values, word), arrays.literal(spelling), values)
-    return values.take(codes.indices)
+    spellings = pa.array(words.values(), arrays.TEXT).take(pc.index_in(values, pa.array(words, arrays.TEXT)))
+    return pc.coalesce(spellings, values).take(codes.indices)

@@ -13,6 +13,7 @@ from pyarrow.parquet import ParquetFile
 from dataset_converters.errors import InputError, first_line
 from dataset_converters.tables import arrays, streams
 from dataset_converters.tables.rows import LIST_MARK, Batch, as_text, check_size
+from dataset_converters.tables.threads import prefetched
 
 
 def batches(path: Path, encoding: str) -> Iterator[Batch]:
@@ -26,7 +27,7 @@ def batches(path: Path, encoding: str) -> Iterator[Batch]:
             stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             names, count = list(map(as_text, stored)), 0
             yield Batch(np.arange(0), names, [arrays.blanks(0)] * len(names))
-            for batch in file.iter_batches(columns=stored):
+            for batch in prefetched(file.iter_batches(columns=stored)):
                 columns = [_column(path, *each, encoding) for each in zip(names, batch.columns, strict=True)]
                 yield Batch(count + 1 + np.arange(len(batch)), names, columns)
                 count += len(batch)

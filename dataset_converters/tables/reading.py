@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.tables import arrays, delimited, json_lines, parquet, rows, streams, workbook
+from dataset_converters.tables.threads import prefetched
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_LINES = 50
@@ -122,9 +123,9 @@ def read_unquoted(path: Path, header: Sequence[str], separator: str, encoding: s
 
 
 def _from_rows(
-    path: Path, blocks: Iterable[rows.Ragged], header_line: int = 0, header: Sequence[str] | None = None
+    path: Path, blocks: Iterator[rows.Ragged], header_line: int = 0, header: Sequence[str] | None = None
 ) -> Table:
-    return from_batches(path, rows.under_header(path, blocks, header), header_line, header or ())
+    return from_batches(path, rows.under_header(path, prefetched(blocks), header), header_line, header or ())
 
 
 def from_batches(path: Path, batches: Iterable[rows.Batch], header_line: int = 0, names: Sequence[str] = ()) -> Table:

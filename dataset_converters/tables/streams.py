@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from dataset_converters.errors import InputError, first_line
 from dataset_converters.tables import arrays
+from dataset_converters.tables.threads import prefetched
 
 BLOCK_CHARACTERS = 2**21
 MAX_LINE_CHARACTERS = 20_000_000
@@ -142,7 +143,7 @@ def lines(path: Path, encoding: str = "utf-8-sig") -> Iterator[str]:
 
 def blocks(path: Path, encoding: str = "utf-8-sig", first_line: int = 1) -> Iterator[tuple[int, bytes]]:
     """Many whole lines at a time, from `first_line` on, in UTF-8 and with the number of the first."""
-    for number, text in _texts(path, encoding, BLOCK_CHARACTERS):
+    for number, text in prefetched(_texts(path, encoding, BLOCK_CHARACTERS)):
         skipped = max(first_line - number, 0)
         if text := text.split("\n", skipped)[-1]:
             yield number + skipped, text.encode()
