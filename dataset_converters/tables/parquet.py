@@ -13,6 +13,7 @@ from pyarrow.parquet import ParquetFile
 from dataset_converters.errors import InputError, first_line
 from dataset_converters.tables import arrays, streams
 from dataset_converters.tables.rows import LIST_MARK, Batch, as_text, check_size
+from dataset_converters.tables.threads import prefetched
 
 
 def batches(path: Path, encoding: str) -> Iterator[Batch]:
@@ -26,7 +27,7 @@ def batches(path: Path, encoding: str) -> Iterator[Batch]:
             stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             names, count = list(map(as_text, stored)), 0
             yield Batch(np.arange(0), names, [arrays.blanks(0)] * len(names))
-            for batch in file.iter_batches(columns=stored):
+            for batch in prefetched(file.iter_batches(columns=stored)):
                 columns = [_column(path, *each, encoding) for each in zip(names, batch.columns, strict=True)]
                 yield Batch(count + 1 + np.arange(len(batch)), names, columns)
                 count += len(batch)
@@ -66,7 +67,7 @@ def _spelt(values: pa.Array, encoding: str) -> pa.Array:
         shown = arrays.filled(entries)
         return arrays.joined(entries.filter(shown), np.append(0, shown.cumsum())[offsets], LIST_MARK)
     if types.is_floating(kind):
-        return _numbers(values)
+        return arrays.spelt_numbers(values)
     if types.is_boolean(kind):
         return pc.if_else(values, arrays.literal("True"), arrays.literal("False"))
     if types.is_timestamp(kind):  # without its zone a time is in UTC
@@ -85,16 +86,6 @@ def _named_entries(values: pa.StructArray, encoding: str) -> pa.Array:
         for field, entry in zip(values.type, values.flatten(), strict=True)
     )
     return pc.binary_join_element_wise(*entries, arrays.literal(LIST_MARK))
-
-
-def _numbers(values: pa.Array) -> pa.Array:
-    """A whole number has no point or exponent, because it may be an id."""
-    numbers = values.to_numpy(zero_copy_only=False).astype(np.float64)
-    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
-    integers = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=~whole).cast(arrays.TEXT)
-    if whole.all():
-        return integers
-    return pc.coalesce(integers, pc.if_else(whole | np.isnan(numbers), None, values).cast(arrays.TEXT))
 
 
 def _decoded(values: pa.Array, encoding: str) -> pa.Array:
