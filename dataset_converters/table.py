@@ -64,7 +64,7 @@ def convert_table(
     folders, rest = media.folders(image_dir, video_dir), [(log.rest, log.item_column)]
     add_content(raw, items, text, folders, features or {}, layout, web or Web(), active_only=core > 1, log=rest)
     if users:
-        add_profiles(raw, users, layout)
+        add_profiles(raw, users, layout, [log.user_column])
     return write_folder(raw, Path(out))
 
 

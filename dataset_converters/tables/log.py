@@ -22,6 +22,7 @@ _OF_AN_ORDER = ("user", "time", "status", "cancellation")
 class Log:
     events: pd.DataFrame  # user_id, item_id; perhaps rating, timestamp, quantity, split
     rest: Table  # of the same rows: the column of items, and those that have no role
+    user_column: str
     item_column: str
 
 
@@ -55,7 +56,7 @@ def read_log(
         table, events = _without(iter([(f"rows outside the {core}-core", outside)]), table, events, account)
     events, account.split = _split(table, events, roles, layout)
     rest = table.cells[[roles["item"], *(column for column in table.cells if column not in roles.values())]]
-    return Log(events, replace(table, cells=rest), roles["item"])
+    return Log(events, replace(table, cells=rest), roles["user"], roles["item"])
 
 
 def _filled_by_order(table: Table, roles: Mapping[str, str]) -> Table:
@@ -84,7 +85,7 @@ def _without(
     kept = np.ones(len(events), bool)
     for reason, rows in rules:
         ruled_out = rows.to_numpy(bool)
-        account.drop(reason, np.count_nonzero(kept & ruled_out))
+        account.drop(reason, int((kept & ruled_out).sum()))
         kept &= ~ruled_out
     if not kept.any():
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in account.dropped.most_common(5))

@@ -43,8 +43,7 @@ def add_to(commands: Any) -> None:
     table.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     table.add_argument("--encoding", default="utf-8-sig", help="of the tables (default: UTF-8)")
     add_web_options(table, "--cache_dir", *PHOTO_OPTIONS)
-    for_items = ["--items-id-column", "--image-column", "--video-column", "--cache_dir", *PHOTO_OPTIONS]
-    table.refuse(for_items, lambda given: not given.items, "without --items")
+    table.refuse(["--items-id-column"], lambda given: not given.items, "without --items")
     table.refuse(["--users-id-column"], lambda given: not given.users, "without --users")
     table.refuse(["--lists"], lambda given: not (given.items or given.users), "without --items or --users")
     table.refuse(
@@ -92,7 +91,7 @@ def _guests(text: str) -> list[str]:
 def _add_content_options(parser: Parser) -> None:
     parser.add_argument("--items", metavar="FILE", help="a row for each item")
     parser.add_argument(
-        "--text", type=comma_list, metavar="COLUMNS", help="of the items (default: title, description ...)"
+        "--text", type=comma_list, metavar="COLUMNS", help="of the items table, or else of the log (default: title, description ...)"
     )
     parser.add_argument(
         "--images", metavar="DIR", help="photos named by item id, or where the image column's paths start"
