@@ -21,6 +21,8 @@ from dataset_converters.vectors import Vectors
 CNN_RECORD = np.dtype([("asin", "S10"), ("values", "<f4", 4096)])
 _ASIN = re.compile(rb"""asin["']: ?["'](\w+)["']""")
 _PYTHON_LINE = re.compile(rb"\s*\{'")  # as in the 2014 edition
+# Most tokens of a 2014 line are its related products, which are not needed.
+_RELATED = re.compile(rb"'related': \{'\w+': \[[^}\n]*\}")
 _TAG = re.compile(r"</?[a-zA-Z][^<>\0]{0,500}>")
 _THUMBNAIL = r"\._[^./]*_(\.\w+)$"
 
@@ -51,14 +53,16 @@ class _Records:
     def __init__(self, tokens: Tokens, count: int) -> None:
         self.texts, self.count = tokens.texts, count
         self.is_key, self.keys = tokens.keys()
-        self.names, self.lines = self.texts.take(self.keys).dictionary_encode(), tokens.lines(self.keys)
+        names = self.texts.take(self.keys).dictionary_encode()
+        self.names, self.codes = names.dictionary.to_pylist(), names.indices.to_numpy()
+        self.lines = tokens.lines(self.keys)
         self.sizes = np.diff(self.keys, append=len(self.texts)) - 1
 
     def values(self, *names: str, inner_key: str = "") -> _Values:
         """What is not empty under the first of `names` that has any; with `inner_key`, only under that nested key."""
-        found, taken = [], np.zeros(self.count, bool)
-        for name in names:
-            keys = np.flatnonzero(self.names.indices.to_numpy() == self.names.dictionary.index(name).as_py())
+        found, taken = [(self.keys[:0], self.lines[:0])], np.zeros(self.count, bool)
+        for name in filter(self.names.__contains__, names):
+            keys = np.flatnonzero(self.codes == self.names.index(name))
             keys = keys[~taken[self.lines[keys]]]
             sizes = self.sizes[keys]
             leaves = np.repeat(self.keys[keys] + 1 - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
@@ -76,9 +80,9 @@ class _Records:
 
 
 def read_products(path: Path, wanted: Collection[str]) -> pd.DataFrame:
-    """The first line of each wanted product, by its id: title, keywords, description, brand, categories, price, photo."""
+    """The first line of each wanted product, as a row under its id. `_products` names the columns."""
     blocks = []
-    for numbers, tokens in prefetched(_tokens(path, {asin.encode() for asin in wanted})):
+    for numbers, tokens in prefetched(_tokens(path, wanted)):
         blocks.append(_products(_Records(tokens, len(numbers))))
         if not (named := arrays.filled(blocks[-1]["asin"])).all():
             raise InputError(f"{path}, line {numbers[named.argmin()]}: no asin. Give the publisher's meta file.")
@@ -93,11 +97,13 @@ def read_products(path: Path, wanted: Collection[str]) -> pd.DataFrame:
     return products if kept.all() else products[kept]
 
 
-def _tokens(path: Path, wanted: Collection[bytes]) -> Iterator[tuple[np.ndarray, Tokens]]:
+def _tokens(path: Path, wanted: Collection[str]) -> Iterator[tuple[np.ndarray, Tokens]]:
     """The numbers and tokens of many lines at a time. A line that names only other products is not parsed."""
     for first_line, block in streams.blocks(path):
         lines = streams.lines_of(block)
-        named = np.array([(found.start(), found[1] in wanted) for found in _ASIN.finditer(block)], int).reshape(-1, 2)
+        named = np.array(
+            [(found.start(), found[1].decode() in wanted) for found in _ASIN.finditer(block)], int
+        ).reshape(-1, 2)
         places = np.searchsorted(arrays.offsets_of(lines), named[:, 0], "right") - 1
         kept = ~arrays.mask_of(pc.utf8_is_space(lines))
         kept[places] = False
@@ -105,7 +111,10 @@ def _tokens(path: Path, wanted: Collection[bytes]) -> Iterator[tuple[np.ndarray,
         if kept.any():
             block = block if kept.all() else arrays.bytes_of(lines.filter(kept)).to_pybytes()
             numbers = first_line + np.flatnonzero(kept)
-            yield numbers, tokens_of(path, numbers, block, PYTHON if _PYTHON_LINE.match(block) else JSON)
+            if _PYTHON_LINE.match(block):
+                yield numbers, tokens_of(path, numbers, _RELATED.sub(b"'related': 0", block), PYTHON)
+            else:
+                yield numbers, tokens_of(path, numbers, block, JSON)
 
 
 def _products(records: _Records) -> pa.RecordBatch:

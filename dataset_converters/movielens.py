@@ -108,13 +108,16 @@ def _read(folder: Path, source: Path) -> tuple[Table, pd.DataFrame, Table | None
         return ratings, movies, profiles("u.user", "user_id age gender occupation zip", "|")
     if (folder / "ratings.dat").is_file():
         users = profiles("users.dat", "user_id gender age occupation zip", "::")
-        # 10M, which has no profiles, is in UTF-8.
-        table = read_unquoted(
-            folder / "movies.dat", ["item_id", "title", "genres"], "::", "latin-1" if users else "utf-8"
-        )
+        table = read_unquoted(folder / "movies.dat", ["item_id", "title", "genres"], "::", _titles_encoding(folder))
         return read_unquoted(folder / "ratings.dat", _RATINGS, "::"), table.cells.set_index("item_id"), users
     if (folder / "ratings.csv").is_file():
         table, key = listings.read_listing(folder / "movies.csv", "item", Layout())
         movies = table.cells.set_index(key).rename(columns={table.column(name): name for name in ("title", "genres")})
         return read_table(folder / "ratings.csv", columns.USER), movies, None
     raise InputError(f"{source} has no u.data, ratings.dat or ratings.csv. Name a MovieLens folder or zip file.")
+
+
+def _titles_encoding(folder: Path) -> str:
+    """1M is in Latin-1 and 10M in UTF-8. Their layout is the same, so only the bytes can tell them apart."""
+    titles = (folder / "movies.dat").read_bytes()
+    return "utf-8" if titles.decode(errors="ignore").encode() == titles else "latin-1"

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -13,13 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dataset_converters.errors import InputError, nearest
-from dataset_converters.tables import arrays, delimited, json_lines, parquet, rows, streams, workbook
+from dataset_converters.tables import arrays, delimited, headers, json_lines, parquet, rows, streams, workbook
 from dataset_converters.tables.threads import prefetched
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_LINES = 50
 
 
+@lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
     """`User ID`, `userID` and RecBole's `user_id:token` are one name."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
@@ -71,7 +73,17 @@ def read_table(
     top = _top_lines(path, separators, encoding)
     named = [row for row in top if _fit(row[1], header_names)[0]] or top[: len(separators)]
     (header_line, separator), _ = max(named, key=lambda row: _fit(row[1], header_names))
-    return _from_rows(path, delimited.quoted(path, separator, encoding, header_line), header_line)
+    table = _from_rows(path, delimited.quoted(path, separator, encoding, header_line), header_line)
+    return _with_header(table, header_line) if header_names else table
+
+
+def _with_header(table: Table, line: int) -> Table:
+    if headers.is_a_row(table.cells):
+        raise InputError(
+            f"{table.path} has no header: line {line} ({', '.join(table.cells)[:80]}) looks like a row of data. "
+            "Put a line of column names above it, such as user_id and item_id."
+        )
+    return table
 
 
 def read_without_header(path: Path, header: Sequence[str]) -> Table:
@@ -107,7 +119,8 @@ def _from_workbook(path: Path, names: Sequence[str]) -> Table:
         fits = [_fit(cells, names)[0] for _, cells in top]
         if any(fits):
             top = top[fits.index(max(fits)) :]
-            found.append((max(fits), _from_rows(path, workbook.blocks(chain(top, sheet)), top[0][0])))
+            table = _from_rows(path, workbook.blocks(chain(top, sheet)), top[0][0])
+            found.append((max(fits), _with_header(table, top[0][0])))
     best = [table for fit, table in found if fit == max(fit for fit, _ in found)]
     if len(best) != 1:
         raise InputError(

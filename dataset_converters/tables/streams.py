@@ -25,6 +25,7 @@ MAX_UNPACKED_BYTES = 100 * 2**30
 # Real tables shrink some ten times; a file made to exhaust memory, a thousand times and more.
 MAX_PACKING_RATIO = 300
 _ANY_RATIO_BYTES = 16 * 2**20
+_MEND_ENCODING = "Save it as UTF-8 text; `convert table` and `train` also take --encoding."
 _OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -122,7 +123,7 @@ def _texts(path: Path, encoding: str, size: int) -> Iterator[tuple[int, str]]:
         with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as file:
             while text := file.read(size) + file.readline(MAX_LINE_CHARACTERS + 1):
                 if "\0" in text:
-                    raise InputError(f"{path} is not text in {encoding}. Save it as UTF-8 text, or give --encoding.")
+                    raise InputError(f"{path} is not text in {encoding}. {_MEND_ENCODING}")
                 if len(text) - text.rfind("\n", 0, -1) - 1 > MAX_LINE_CHARACTERS:
                     number += text.count("\n", 0, -1)
                     raise InputError(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. Shorten it.")
@@ -131,7 +132,7 @@ def _texts(path: Path, encoding: str, size: int) -> Iterator[tuple[int, str]]:
                 yield number, text if text.endswith("\n") else text + "\n"
                 number += text.count("\n")
     except UnicodeError as error:
-        raise InputError(f"{path} is not in {encoding} ({error}). Save it as UTF-8, or give --encoding.") from None
+        raise InputError(f"{path} is not in {encoding} ({error}). {_MEND_ENCODING}") from None
     except LookupError:
         raise unknown_encoding(encoding) from None
 

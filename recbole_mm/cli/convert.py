@@ -52,9 +52,12 @@ def add_to(commands: Any) -> None:
         "with --split or --holdout, which make a new split",
     )
 
-    mmrec = source(_mmrec, "from MMRec's or LATTICE's layout, keeping its split")
-    mmrec.add_argument("source", metavar="SRC", help="the folder with NAME.inter or 5-core/train.json")
+    mmrec = source(_mmrec, "from the layout of MMRec, LATTICE, LightGCN or MMSSL, keeping its split")
+    mmrec.add_argument("source", metavar="SRC", help="with NAME.inter, train.json, train.txt or train_mat.npz")
     _add_content_options(mmrec)
+    add_web_options(mmrec, "--cache_dir", *PHOTO_OPTIONS)
+    for_photos = ["--cache_dir", "--photo_base_url", "--allow_private_addresses"]
+    mmrec.refuse(for_photos, lambda given: not given.items, "without --items")
 
     amazon = source(_amazon, "a category of the Amazon review data", core=5)
     amazon.add_argument("category", nargs="?", help="as the publisher spells it, such as Sports_and_Outdoors")
@@ -91,7 +94,10 @@ def _guests(text: str) -> list[str]:
 def _add_content_options(parser: Parser) -> None:
     parser.add_argument("--items", metavar="FILE", help="a row for each item")
     parser.add_argument(
-        "--text", type=comma_list, metavar="COLUMNS", help="of the items table, or else of the log (default: title, description ...)"
+        "--text",
+        type=comma_list,
+        metavar="COLUMNS",
+        help="of the items table, or else of the log (default: title, description ...)",
     )
     parser.add_argument(
         "--images", metavar="DIR", help="photos named by item id, or where the image column's paths start"
@@ -142,7 +148,7 @@ def _table(given: argparse.Namespace) -> None:
 def _mmrec(given: argparse.Namespace) -> None:
     from dataset_converters.mmrec import convert_mmrec
 
-    convert_mmrec(given.source, given.out, **_content(given))
+    convert_mmrec(given.source, given.out, **_content(given), web=web_of(given))
 
 
 def _amazon(given: argparse.Namespace) -> None:
