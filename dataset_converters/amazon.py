@@ -141,11 +141,7 @@ def _read_reviews(path: Path, edition: int, core: int) -> pd.DataFrame:
     else:
         # The ratings of 2018 have the item first.
         table = read_without_header(path, [*_HEADER[1::-1], *_HEADER[2:]] if edition == 2018 else _HEADER)
-    reviews = interactions_of(table, Layout())
-    for name in _HEADER[:2]:  # later steps then compare numbers, not text
-        codes, ids = pd.factorize(reviews[name])
-        reviews[name] = pd.Categorical.from_codes(codes, ids.astype(object))
-    return k_core(reviews, core)
+    return k_core(interactions_of(table, Layout()), core)
 
 
 def _review_batches(path: Path) -> Iterator[Batch]:

@@ -37,7 +37,7 @@ class Split(NamedTuple):
 
 
 def _json_pairs(path: Path) -> Pairs:
-    users, items = [], []
+    users, items = list[str](), list[str]()
     for user, listed in json_object(path, 1, path.read_text(encoding="utf-8-sig", errors="replace")).items():
         if not isinstance(listed, list) or not all(as_text(item).isdecimal() for item in listed):
             raise InputError(

@@ -136,7 +136,7 @@ def _check_grammar(kinds: bytes) -> None:
 
 def _unescaped(strings: pa.Array, dialect: Dialect) -> pa.Array:
     return arrays.edited(
-        strings, "\\", lambda text: dialect.unescape(text.replace(r"\u0000", r"\ufffd")).replace("\r\n", "\n")
+        strings, "\\", lambda text: dialect.unescape(text.replace(r"\u0000", "")).replace("\r\n", "\n")
     )
 
 

@@ -23,7 +23,7 @@ def _quotes(data: np.ndarray) -> np.ndarray:
 
 def _unescaped(text: str) -> str:
     with warnings.catch_warnings(action="ignore"):  # of a backslash that escapes nothing
-        return text.replace(r"\x00", r"\ufffd").encode("raw_unicode_escape").decode("unicode_escape")
+        return text.replace(r"\x00", "").encode("raw_unicode_escape").decode("unicode_escape")
 
 
 def _refusal(line: str) -> str:
