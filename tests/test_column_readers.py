@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import threading
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,6 +22,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.table import Layout, convert_table
 from dataset_converters.tables import arrays, delimited, streams
 from dataset_converters.tables.reading import read_table
+from dataset_converters.tables.threads import prefetched
 
 quick = settings(derandomize=True, deadline=None, max_examples=100)
 BLOCKS = st.sampled_from([1, 9, 999])
@@ -182,3 +184,17 @@ def test_a_log_without_a_header_is_refused_even_if_its_first_cells_are_named_as_
 def test_a_header_may_hold_numbers(text):
     Path("t.csv").write_text(text)
     assert len(read_table(Path("t.csv"), ["sku"]).cells) == 1
+
+
+def test_a_reader_that_is_given_up_does_not_wait_for_its_thread():
+    released, finished = threading.Event(), []
+
+    def values():
+        yield 1
+        finished.append(released.wait(5))
+
+    ahead = prefetched(values())
+    next(ahead)
+    ahead.close()
+    assert not finished
+    released.set()

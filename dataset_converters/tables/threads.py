@@ -13,8 +13,12 @@ def prefetched(values: Iterator[T]) -> Iterator[T]:
     def advance() -> T | None:
         return next(values, None)
 
-    with ThreadPoolExecutor(1) as pool:
+    pool = ThreadPoolExecutor(1)
+    try:
         coming = pool.submit(advance)
         while (value := coming.result()) is not None:
             coming = pool.submit(advance)
             yield value
+    finally:
+        # After an error the garbage collector runs this, in any thread and under any lock. Waiting could deadlock.
+        pool.shutdown(wait=False)
