@@ -10,7 +10,7 @@ PROPERTIES = _PACKAGE / "properties" if (_PACKAGE / "properties").is_dir() else 
 
 ALIASES = {"NCF": "NeuMF"}  # the papers' names for RecBole's models
 
-PLAIN_MODELS = ("Popular",)  # ours, but made like RecBole's own and reading no content
+PLAIN_MODELS = ("Popular", "Trending", "BuyAgain")  # ours, but made like RecBole's own and reading no content
 
 Model = TypeVar("Model", bound=type)
 _registered: dict[str, type] = {}

@@ -6,7 +6,8 @@ import torch
 from scipy import sparse
 from torch.testing import assert_close
 
-from recbole_mm.models.ugtplus import UGTPlus, blend, spectra
+from recbole_mm.blocks import spectra
+from recbole_mm.models.ugtplus import UGTPlus, blend
 from recbole_mm.serving.stored_run import StoredRun
 
 

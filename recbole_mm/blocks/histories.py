@@ -2,8 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
+
+from recbole_mm.blocks.scorer import Scorer
 
 
 class Query(NamedTuple):
@@ -43,6 +47,11 @@ class Histories(NamedTuple):
         """The user of each event."""
         return torch.repeat_interleave(self.lengths, output_size=len(self.items))
 
+    def pairs(self, n_items: int) -> sparse.csr_matrix:
+        """The users x items matrix with a one for each distinct pair."""
+        entries = np.ones(len(self.items), np.float32), (self.users.cpu().numpy(), self.items.cpu().numpy())
+        return sparse.csr_matrix(entries, (len(self.starts) - 1, n_items)).sign()
+
     def to(self, device: torch.device) -> "Histories":
         return Histories(*(part.to(device) for part in self))
 
@@ -53,3 +62,19 @@ class Histories(NamedTuple):
         own = events >= self.starts[users, None]
         events = events.clamp(min=0)
         return Query(users, self.items[events] * own, self.times[events] * own)
+
+
+class HistoryReader:
+    """A model whose scores follow the events that are known when it is asked."""
+
+    def look_back_on(self, events: Histories) -> None:
+        """Score each user from these events from now on. The trainer gives those before the part that it ranks.
+
+        Args:
+            events: Each user's events.
+        """
+        raise NotImplementedError
+
+    def as_scorer(self) -> Scorer:
+        """The model reduced to arrays, from which evaluation and serving make their lists."""
+        raise NotImplementedError

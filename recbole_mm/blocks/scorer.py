@@ -43,6 +43,10 @@ class Scorer:
     popularity: Popularity | None = None
     folded_in: FoldedIn | None = None
 
+    @property
+    def is_product(self) -> bool:
+        return self.similarities is None
+
     def untrained_users(self, train: sparse.csr_matrix) -> np.ndarray:
         untrained = train.getnnz(axis=1) == 0
         untrained[0] = False  # padding
@@ -63,6 +67,11 @@ class Scorer:
         if self.popularity and self.popularity.users[rows].any():
             scores[np.flatnonzero(self.popularity.users[rows])] = backend.like(self.popularity.scores, scores)
         return scores
+
+    def pair_scores(self, users: np.ndarray, items: Array) -> Array:
+        """The score of each user for the item beside it."""
+        distinct, rows = np.unique(users, return_inverse=True)
+        return self.scores(distinct)[rows, items]
 
     def masked_scores(self, rows: np.ndarray, hidden: sparse.csr_matrix, masked: Array) -> Array:
         """The items in a user's row of `hidden` score -inf, and the `masked` items do so for everyone."""
@@ -87,6 +96,15 @@ class Scorer:
 
     def cpu(self) -> "Scorer":
         return self.converted(lambda tensor: tensor.detach().float().cpu())
+
+    def for_visitor(self, vector: np.ndarray, items: np.ndarray) -> "Scorer":
+        """With one user, whose history is `items`, and whose vector a model made from it."""
+        return replace(self, users=vector, popularity=None, folded_in=None)
+
+    def with_items_of(self, other: "Scorer", first: int) -> "Scorer":
+        """Adds the items that `other` has from the number `first` on."""
+        similarities = None if other.similarities is None else other.similarities[:, first:]
+        return self.with_items(backend.to_numpy(other.items[first:]), similarities)
 
     def with_items(self, vectors: Array, similarities: "Similarities | None" = None) -> "Scorer":
         """`similarities` has a column for each further item."""

@@ -91,7 +91,10 @@ def _guests(text: str) -> list[str]:
 def _add_content_options(parser: Parser) -> None:
     parser.add_argument("--items", metavar="FILE", help="a row for each item")
     parser.add_argument(
-        "--text", type=comma_list, metavar="COLUMNS", help="of the items table, or else of the log (default: title, description ...)"
+        "--text",
+        type=comma_list,
+        metavar="COLUMNS",
+        help="of the items table, or else of the log (default: title, description ...)",
     )
     parser.add_argument(
         "--images", metavar="DIR", help="photos named by item id, or where the image column's paths start"

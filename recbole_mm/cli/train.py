@@ -63,11 +63,14 @@ def run(arguments: argparse.Namespace) -> None:
 def print_result(result: "Result") -> None:
     print(f"{result.model} on {result.dataset}, seed {result.seed}, epoch {result.best_epoch}: {result.folder}")
     names = result.test or result.valid
-    print(" " * 5, *(f"{name:>13}" for name in names))
-    for part, metrics in {"valid": result.valid, "test": result.test, **result.cold}.items():
+    rows = {"valid": result.valid, **result.tests}
+    width = max(map(len, rows))
+    print(" " * width, *(f"{name:>13}" for name in names))
+    for part, metrics in rows.items():
         chance = ", ".join(f"{name} {value:.4f}" for name, value in result.chance.get(part, {}).items())
         cells = (f"{metrics[name]:>13.4f}" if name in metrics else " " * 13 for name in names)
-        print(f"{part:<5}", *cells, *[f"  chance: {chance}"] * bool(chance))
+        users = [f"  {result.breakdown_users[part]:,} users"] if part in result.breakdown else []
+        print(part.ljust(width), *cells, *users, *[f"  chance: {chance}"] * bool(chance))
     for part, counts in result.cold_users.items():
         if any(counts.values()):
             print(

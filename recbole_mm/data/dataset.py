@@ -21,6 +21,7 @@ from recbole_mm.data import graph, masks
 from recbole_mm.data.atomic import AtomicFile
 from recbole_mm.data.columnar import ColumnarDataset
 from recbole_mm.data.content import Content, file_digest
+from recbole_mm.data.events import EXACT_TIME, Order, SplitEvents
 from recbole_mm.data.fields import Field, read_fields
 from recbole_mm.data.new_items import NewItems
 from recbole_mm.data.sources import gather_content, unlisted_items
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
 logger = logging.getLogger(__name__)
-
-_EXACT_TIME = "exact time"  # RecBole holds times in single precision, to which today's are equal if two minutes apart
 
 
 class Digests(NamedTuple):
@@ -50,7 +49,8 @@ class MultiModalDataset(ColumnarDataset):
     negative_pairs: pd.DataFrame  # the interactions that `threshold` or a label of 0 rules out, in the users' own ids
     cold_pairs: pd.DataFrame  # the interactions that `cold_share` held out, in the users' own ids
     _parts: Sequence["MultiModalDataset"] = ()
-    _earlier_parts: Sequence["MultiModalDataset"]
+    _number: int  # of a part: 0 for training, 1 for validation and 2 for the test
+    _split_events: SplitEvents
     file_size_list: Any
 
     @cached_property
@@ -91,21 +91,23 @@ class MultiModalDataset(ColumnarDataset):
 
     @cached_property
     def events(self) -> Histories:
-        """This part's interactions, by user and then by time."""
-        return self._events_of(self)
+        """This part's events with their repeats, by user and then by time."""
+        return self._split_events.histories([self._number])
 
     @cached_property
     def earlier_events(self) -> Histories:
         """What a model may know when this part is ranked: the events of training and, at the test, of validation."""
-        return self._events_of(*self._earlier_parts)
+        return self._split_events.histories(range(self._number))
 
-    def _events_of(self, *parts: "MultiModalDataset") -> Histories:
-        users, items = (torch.cat([part.inter_feat[field] for part in parts]) for field in self._pair_fields)
-        timed = _EXACT_TIME in self.inter_feat
-        times = (
-            torch.cat([part.inter_feat[_EXACT_TIME] for part in parts]) if timed else torch.zeros(len(users)).double()
-        )
-        return Histories.of(users, items, times, self.user_num)
+    @cached_property
+    def events_so_far(self) -> Histories:
+        """The earlier events, and this part's own."""
+        return self._split_events.histories(range(self._number + 1))
+
+    @property
+    def split_order(self) -> Order:
+        """`time` if the held-out events follow all others, `user` if they follow their own user's, or `random`."""
+        return self._split_events.order
 
     def hetero_data(self, features: Mapping[str, torch.Tensor] | None = None) -> "HeteroData":
         """The training graph for PyTorch Geometric. Whichever part gives it, it has no validation or test edge.
@@ -147,7 +149,7 @@ class MultiModalDataset(ColumnarDataset):
     @cached_property
     def digests(self) -> Digests:
         parts, folder = self.build(), Path(self.dataset_path)
-        tables = sorted(path for path in folder.iterdir() if path.suffix in (".inter", ".item", ".user"))
+        tables = sorted(path for path in folder.iterdir() if path.suffix in (".inter", ".item", ".user", ".parquet"))
         cold = parts[0].cold_items().content.values() if self.config["cold_share"] else []
         content = (
             modality.present.tobytes() + b"".join(map(modality.digest, np.flatnonzero(modality.present).tolist()))
@@ -182,7 +184,9 @@ class MultiModalDataset(ColumnarDataset):
         if not len(train) or not len(valid) + len(test):
             raise InputError("The split leaves nothing to train or to test on. Some users need 3 or more interactions.")
         train.train_pairs = valid.train_pairs = test.train_pairs = train.pairs()
-        valid._earlier_parts, test._earlier_parts = [train], [train, valid]
+        events = SplitEvents(parts)
+        for number, part in enumerate(parts):
+            part._number, part._split_events = number, events
         valid.history, test.history = (
             masks.history(part, train.train_pairs, valid.pairs(), self.config) for part in ("valid", "test")
         )
@@ -192,7 +196,7 @@ class MultiModalDataset(ColumnarDataset):
         rows = self.inter_feat
         super()._change_feat_format()
         if self.time_field in rows:
-            self.inter_feat[_EXACT_TIME] = torch.from_numpy(rows[self.time_field].to_numpy(np.float64, copy=True))
+            self.inter_feat[EXACT_TIME] = torch.from_numpy(rows[self.time_field].to_numpy(np.float64, copy=True))
 
     def _drop_rows(self, dropped: pd.Series) -> pd.DataFrame:
         """Returns their pairs."""

@@ -12,7 +12,7 @@ from scipy import stats
 
 from dataset_converters.errors import InputError
 from recbole_mm.runs.arrays import open_arrays
-from recbole_mm.runs.folder import Result, RunFolder
+from recbole_mm.runs.folder import TESTS, Result, RunFolder
 
 LEVEL = 0.05
 
@@ -23,7 +23,7 @@ class Score:
 
     Attributes:
         dataset: The dataset's name.
-        test: Which test this is: `"test"`, or with `cold_share` also `"cold"` and `"mixed"`.
+        test: Which test this is: `"test"`, or a key of a result's `breakdown` or `cold`.
         label: The entry's label.
         model: The entry's model.
         metric: The metric, such as `"recall@20"`.
@@ -59,7 +59,7 @@ class Score:
 
 def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]:
     scores = []
-    for test in ("test", "cold", "mixed"):
+    for test in TESTS:
         tested = {label: results for label, results in runs.items() if _metrics(results[0], test)}
         users = {label: _per_user(results, test) for label, results in tested.items()}
         for metric in _metrics(next(iter(tested.values()))[0], test) if tested else ():
@@ -85,7 +85,7 @@ def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]
                     tests[label][1] if label in tests else None,
                     results[0].chance.get(test, {}).get(metric),
                     any(result.cut_off for result in results),
-                    test != "test" and results[0].cold_by_neighbours,
+                    test in results[0].cold and results[0].cold_by_neighbours,
                 )
                 for label, results in tested.items()
             ]
@@ -93,7 +93,7 @@ def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]
 
 
 def _metrics(result: Result, test: str) -> dict[str, float]:
-    return result.test if test == "test" else result.cold.get(test, {})
+    return result.tests.get(test, {})
 
 
 def _per_user(results: Sequence[Result], test: str) -> pd.DataFrame:

@@ -9,8 +9,8 @@ import pandas as pd
 
 from recbole_mm.experiments.statistics import LEVEL, Score
 from recbole_mm.pages import sheet_cell
+from recbole_mm.runs.folder import TESTS
 
-_TITLES = {"test": "test", "cold": "cold items, among themselves", "mixed": "cold items, among all items"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {"†": r"$^\dagger$", "‡": r"$^\ddagger$"}
@@ -47,7 +47,7 @@ def tables_of(scores: Sequence[Score], notes: Mapping[str, str]) -> list[Table]:
                 rows.append([Cell(name), *(Cell("" if value is None else spelling.format(value)) for value in values)])
         legend = " ".join([*_legend(list(by_label.values())), notes.get(dataset, "")]).strip()
         has_cold = any(score.test == "cold" for score in scores if score.dataset == dataset)
-        title = "warm items" if test == "test" and has_cold else _TITLES[test]
+        title = "warm items" if test == "test" and has_cold else TESTS[test]
         tables.append(Table(f"{dataset}: {title}", ["Model", *(score.metric for score in first)], rows, legend))
     return tables
 

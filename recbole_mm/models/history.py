@@ -1,27 +1,29 @@
 """The base of models that score from a user's history."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
-from recbole_mm.blocks.histories import Histories, Query
+from recbole_mm.blocks.histories import Histories, HistoryReader, Query
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.model_options import FeatureMapOptions, Size
+from recbole_mm.model_options import ModelOptions, Size
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.trained import Trained
 from recbole_mm.options import Options
 
-_USERS_AT_ONCE = 1024
+EVENT = "event number"  # a batch may name its positives' events in this field
+_USERS_AT_ONCE = 4096
 
 
-class HistoryOptions(FeatureMapOptions):
+class HistoryOptions(ModelOptions):
     history_length: Size = 50  # the latest events that a query holds
 
 
-class HistoryRecommender(MultiModalRecommender):
+class HistoryRecommender(MultiModalRecommender, HistoryReader):
     """A subclass gives `item_vectors`, `query_vectors` and `loss`. Each batch carries a `query`.
 
     Args:
@@ -36,7 +38,7 @@ class HistoryRecommender(MultiModalRecommender):
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        self.train_events = self.known_events = dataset.events
+        self.train_events = self.known_events = self._given_events = dataset.events
         keys, events = self._key(dataset.events.users, dataset.events.items).sort(stable=True)
         self.register_buffer("pair_keys", keys, persistent=False)
         self.register_buffer("pair_events", events, persistent=False)
@@ -60,13 +62,18 @@ class HistoryRecommender(MultiModalRecommender):
         with self._evaluating():
             return self.query_vectors(query, items) @ items.T
 
-    def look_back_on(self, events: Histories) -> None:
-        """Score each user from these events from now on. The trainer gives those before the part that it ranks.
+    @classmethod
+    def stored_encoder(cls, trained: Trained) -> Callable[[Query, Tensor], Tensor] | None:
+        """A stored model's `query_vectors`, for serving a history that is in no dataset. Without it, fold-in does.
 
         Args:
-            events: Each user's events.
+            trained: The stored settings, weights and vectors.
         """
-        self.known_events, self._kept = events.to(self.pair_keys.device), None
+        return None
+
+    def look_back_on(self, events: Histories) -> None:
+        if events is not self._given_events:
+            self._given_events, self.known_events, self._kept = events, events.to(self.pair_keys.device), None
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         items, blocks = self.item_vectors(), self.everyone()[0].split(_USERS_AT_ONCE)
@@ -88,6 +95,10 @@ class HistoryRecommender(MultiModalRecommender):
 
     def _batch(self, interaction: Interaction) -> Batch:
         """A repeated pair has the history of its first event, which cannot hold the answer."""
-        batch = super()._batch(interaction)
-        events = self.pair_events[torch.searchsorted(self.pair_keys, self._key(batch.users, batch.positives))]
-        return replace(batch, query=self.train_events.query(batch.users, self.options.history_length, events))
+        users, items = interaction[self.USER_ID], interaction[self.ITEM_ID]
+        if EVENT in interaction:
+            events, negatives = interaction[EVENT], items[:0]
+        else:
+            events = self.pair_events[torch.searchsorted(self.pair_keys, self._key(users, items))]
+            negatives = interaction[self.NEG_ITEM_ID]
+        return Batch(users, items, negatives, self.train_events.query(users, self.options.history_length, events))

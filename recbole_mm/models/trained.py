@@ -41,9 +41,12 @@ class Trained:
         """Warm items on which to try out a way of scoring new ones."""
         return self.warm_items[:: -(-len(self.warm_items) // _PROBE_ITEMS)]
 
+    def weights_under(self, prefix: str) -> dict[str, Any]:
+        return {name.removeprefix(prefix): value for name, value in self.weights.items() if name.startswith(prefix)}
+
     def load(self, module: nn.Module, prefix: str) -> nn.Module:
         """`module`, built for the new items, with the stored weights under `prefix`."""
-        stored = {name.removeprefix(prefix): value for name, value in self.weights.items() if name.startswith(prefix)}
+        stored = self.weights_under(prefix)
         for name, parameter in module.named_parameters():
             parameter.data = stored[name].clone()  # some shapes follow the catalogue, such as its longest text
         module.load_state_dict(stored)

@@ -16,6 +16,18 @@ from dataset_converters.files import atomic_file, atomic_folder, write_text
 from recbole_mm.runs import migrations
 from recbole_mm.runs.version import FORMAT_VERSION, check_version, damaged
 
+# Each kind of test, and the title of its table.
+TESTS = {
+    "test": "test",
+    "known_users": "known users, items that are new to them",
+    "with_repeats": "known users, all their items, repeats included",
+    "new_users": "new users",
+    "new_items": "items without an earlier event",
+    "unmasked": "earlier items not hidden",
+    "cold": "cold items, among themselves",
+    "mixed": "cold items, among all items",
+}
+
 
 @dataclass(frozen=True)
 class Result:
@@ -43,6 +55,9 @@ class Result:
             `popular` items.
         cut_off: Whether the cap on epochs ended the training, and not the validation.
         encoders: What gave the frozen features of each modality.
+        breakdown: After a split by time or leave-one-out, the test metrics of `known_users`, `new_users` and
+            `new_items`, and with nothing hidden, `with_repeats` or `unmasked`. A view without users is left out.
+        breakdown_users: The number of users in each of these views.
     """
 
     folder: Path
@@ -64,6 +79,14 @@ class Result:
     cold_users: dict[str, dict[str, int]] = field(default_factory=dict)
     cut_off: bool = False
     encoders: dict[str, str] = field(default_factory=dict)
+    breakdown: dict[str, dict[str, float]] = field(default_factory=dict)
+    breakdown_users: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def tests(self) -> dict[str, dict[str, float]]:
+        """The metrics of the test, of each view in `breakdown`, and of each test in `cold`."""
+        found = {"test": self.test} | self.breakdown | self.cold
+        return {name: found[name] for name in TESTS if found.get(name)}
 
 
 class RunFolder:
@@ -101,7 +124,7 @@ class RunFolder:
     @property
     def results(self) -> list[Path]:
         """The files that describe the best weights."""
-        return [self.result, self.scores, self.catalogue, *map(self.per_user_of, ("test", "cold", "mixed"))]
+        return [self.result, self.scores, self.catalogue, *map(self.per_user_of, TESTS)]
 
     def check_unused(self) -> None:
         if self.settings.exists():

@@ -35,9 +35,9 @@ def export(run: Recommender | Path | str, out: Path | str) -> dict[str, int]:
     """
     recommender, out = run if isinstance(run, Recommender) else Recommender(run), Path(out).resolve()
     scorer, model = recommender.scorer, recommender.run.settings["model"]
-    if scorer.similarities is not None:
+    if not scorer.is_product:
         raise InputError(
-            f"{model} scores with a matrix of item similarities, which no short vectors can stand for. "
+            f"{model} scores with matrices of item similarities, which no short vectors can stand for. "
             "Write its lists with `recbole-mm recommend --all`."
         )
     held = [path.name for path in out.iterdir()] if out.exists() else []

@@ -37,7 +37,8 @@ class Recommendation(NamedTuple):
 class Recommender:
     """A trained run, opened for making lists. It never writes to the run.
 
-    A finished run answers with NumPy alone. torch is imported to encode new items, or to score an unfinished run.
+    A finished run answers with NumPy alone. torch is imported to encode new items or, with a sequence model, a new
+    history, and to score an unfinished run.
 
     Args:
         run: The run folder.
@@ -75,7 +76,7 @@ class Recommender:
             self._histories = (stored.train + stored.valid + stored.test).sign()
             self.seen = self._histories + stored.negative
         self._tested = TestedLists(stored) if as_tested and stored.folder.per_user.exists() else None
-        self._use(stored.scorer)
+        self._use(stored.scorer if as_tested else stored.latest_scorer)
 
     def _use(self, scorer: Scorer) -> None:
         self._fold_in = FoldIn(scorer, self.run.train)
@@ -122,10 +123,10 @@ class Recommender:
     def for_history(
         self, items: Iterable[str], top: int = 10, *, candidates: Iterable[str] | None = None
     ) -> list[Recommendation]:
-        """The list of a new user, who is folded in from their items.
+        """The list of a new user. A model that reads histories takes their items in order, and others fold them in.
 
         Args:
-            items: The ids of the items that the user has. They are left out of the list.
+            items: The ids of the items that the user has, oldest first. They are left out of the list.
             top: The most items in a list.
             candidates: The ids of the only items to rank. By default the whole catalogue is ranked.
 
@@ -135,8 +136,10 @@ class Recommender:
         Raises:
             InputError: An id is unknown, `items` or `candidates` is empty, or `top` is below 1.
         """
-        history = self._row_of_items(items)
-        visitor = self._fold_in.visitors(history)
+        items = [items] if isinstance(items, str) else list(items)
+        history, events = self._row_of_items(items), np.array([self._column(str(item)) for item in items])
+        vector = self.run.history_vector(events, self.scorer.items)
+        visitor = self._fold_in.visitors(history) if vector is None else self.scorer.for_visitor(vector, events)
         return self._lists(visitor, np.zeros(1, np.int64), history, top, self._masked_items(candidates, top))[0]
 
     def similar(self, item: str, top: int = 10, *, candidates: Iterable[str] | None = None) -> list[Recommendation]:
@@ -205,8 +208,7 @@ class Recommender:
         new = read_new_items(self.run, Path(table), folders, features or {}, web or Web(), self.item_ids, id_column)
         trained, first = self.run.trained, len(self.run.item_ids) + 1
         extended = with_new_items(self.run.config.model_class, trained, new)
-        similarities = None if extended.similarities is None else extended.similarities[:, first:]
-        self._use(self._fold_in.scorer.with_items(backend.to_numpy(extended.items[first:]), similarities))
+        self._use(self._fold_in.scorer.with_items_of(extended, first))
         self._columns |= {item: column for column, item in enumerate(new.ids, len(self.item_ids) + 1)}
         self.item_ids += new.ids
         titles, photos = previews.of(new.content, len(new.ids), trained.config)

@@ -15,7 +15,7 @@ from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.runs import migrations
 from recbole_mm.runs.arrays import group, unpack_bytes, unpack_sparse
 from recbole_mm.runs.folder import RunFolder
-from recbole_mm.runs.scorers import not_of_this_run, unpack_scorer
+from recbole_mm.runs.scorers import LATEST, not_of_this_run, unpack_scorer
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -84,6 +84,30 @@ class StoredRun:
             raise not_of_this_run(self.folder)
         return scorer.converted(backend.to_numpy)
 
+    @cached_property
+    def latest_scorer(self) -> Scorer:
+        """`scorer` is the one that was tested. This one also knows the test's events, if the model reads histories."""
+        arrays = group(self._scores, LATEST)
+        return unpack_scorer(arrays, self.train, self.folder) if arrays else self.scorer
+
+    def history_vector(self, history: np.ndarray, items: np.ndarray) -> np.ndarray | None:
+        """What the model's own network makes of these events, which happen now. None if it has no such network."""
+        if not self._scores.get("encodes_histories") or self._history_encoder is None:
+            return None
+        import torch
+
+        from recbole_mm.blocks.histories import Query
+
+        # Only the history's own rows are copied out of the mapped table.
+        events = history[-self.config["history_length"] :]
+        rows, numbers = torch.tensor(items[np.append(0, events)]), torch.arange(1, len(events) + 1)[None]
+        with torch.no_grad():
+            return self._history_encoder(Query(numbers[:, 0] * 0, numbers, numbers.double() * 0), rows).numpy()
+
+    @cached_property
+    def _history_encoder(self) -> Any:
+        return self.config.model_class.stored_encoder(self._stored_model)
+
     def card(self, number: int) -> Card:
         title, photo = (unpack_bytes(self._catalogue, name, number) for name in ("titles", "photos"))
         return Card(self.item_ids[number - 1], title.decode(errors="replace"), photo)
@@ -110,13 +134,19 @@ class StoredRun:
 
     @cached_property
     def trained(self) -> "Trained":
-        import torch
-
-        from recbole_mm.models.trained import Trained
+        """For new items, whose content must go through the encoders of training."""
         from recbole_mm.training.identity import Identity
 
         if identity := Identity.read(self.folder):
             identity.check(self.folder.path, self.config)
+        return self._stored_model
+
+    @cached_property
+    def _stored_model(self) -> "Trained":
+        import torch
+
+        from recbole_mm.models.trained import Trained
+
         scorer = self.scorer.converted(torch.tensor)  # copies, as torch has no read-only tensors
         return Trained(self.config, self._checkpoint["state_dict"], scorer, self.train, lambda: self._features)
 

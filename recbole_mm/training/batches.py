@@ -10,6 +10,8 @@ from scipy import sparse
 
 from dataset_converters.errors import InputError
 from recbole_mm.data.dataset import MultiModalDataset
+from recbole_mm.models.history import EVENT
+from recbole_mm.models.sequence import SequenceRecommender
 from recbole_mm.options import Options
 
 
@@ -57,3 +59,31 @@ class Batches:
             drawn[pending] = self.pool[torch.randint(len(self.pool), (len(pending),)).numpy()]
             pending = pending[contains(self.pairs, self.users[pending], drawn[pending])]
         return drawn
+
+
+class Windows:
+    """Each user's events, cut from the end into windows in which every event but the first is a target."""
+
+    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+        self.dataset = self._dataset = dataset
+        self.config, events = config, dataset.events
+        users, numbers = events.users, torch.arange(len(events.items))
+        is_target, after = numbers > events.starts[users], events.starts[users + 1] - 1 - numbers
+        if not is_target.any():
+            raise InputError(f"{config['model']} learns from sequences, and no user has two training events.")
+        last = is_target & (after % config["history_length"] == 0)
+        self.fields = {dataset.uid_field: users[last], dataset.iid_field: events.items[last], EVENT: numbers[last]}
+        self.count = min(math.ceil(int(is_target.sum()) / config["train_batch_size"]), int(last.sum()))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Interaction]:
+        """On average, a batch has `train_batch_size` targets."""
+        order = (torch.randperm if self.config["shuffle"] else torch.arange)(len(self.fields[EVENT]))
+        for rows in order.tensor_split(self.count):
+            yield Interaction({name: values[rows] for name, values in self.fields.items()})
+
+
+def batches_for(config: Options, model: type, dataset: MultiModalDataset) -> Batches | Windows:
+    return (Windows if issubclass(model, SequenceRecommender) else Batches)(config, dataset)

@@ -15,7 +15,7 @@ from recbole_mm.data import masks
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features import frozen
 from recbole_mm.models.trained import Trained, with_new_items
-from recbole_mm.training.ranking import hit_table, user_metrics
+from recbole_mm.training.ranking import hit_table, means, user_metrics
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,5 @@ def cold_tests(
         metrics = user_metrics(hit_table(relevant[rows], top), Evaluator(config))
         candidates = len(new.ids) + (name == "mixed") * (n_warm - 1 - hidden.getnnz(axis=1)[rows])
         per_user = {"user_id": np.array(train.user_ids)[rows - 1], **metrics}
-        means = {key: round(float(values.mean()), config["metric_decimal_place"]) for key, values in metrics.items()}
-        tests[name] = ColdTest(per_user, means, chance_recall(config, candidates))
+        tests[name] = ColdTest(per_user, means(per_user, config), chance_recall(config, candidates))
     return tests

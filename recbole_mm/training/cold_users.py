@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from recbole_mm.blocks.fold_in import FoldIn
+from recbole_mm.blocks.histories import HistoryReader
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.registry import is_multi_modal
@@ -23,7 +24,7 @@ class ColdUsers:
     def scorer(self) -> Scorer:
         """Right for the cold users, and with one of our models for everyone."""
         train, history = self.part.train_pairs, self.part.history
-        if is_multi_modal(type(self.model)):
+        if is_multi_modal(type(self.model)) or isinstance(self.model, HistoryReader):
             return FoldIn(self.model.as_scorer(), train).cold_users(history)
         if history[self.is_cold].nnz and (scorer := stock.confirmed_scorer(self.model, train)):
             return FoldIn(scorer, train).cold_users(history)

@@ -15,6 +15,7 @@ from recbole.trainer import Trainer
 from torch import Tensor
 
 from dataset_converters.errors import InputError
+from recbole_mm.blocks.histories import HistoryReader
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.training import checkpoint, random_state
 from recbole_mm.training.cold_users import ColdUsers
@@ -160,7 +161,14 @@ class TrainingLoop(Trainer):
 
     def _turn_to(self, part: MultiModalDataset) -> None:
         """Get ready to score the users of this part of the split."""
+        if isinstance(self.model, HistoryReader):
+            self.model.look_back_on(part.earlier_events)
         self._cold = ColdUsers(self.model.eval(), part)
+
+    @torch.no_grad()
+    def lists_for(self, ranking: Ranking) -> Tensor:
+        """The best items of another ranking of the part that was evaluated last."""
+        return self._top_items(ranking, max(self.config["topk"])).cpu()
 
     def _rank(self, ranking: Ranking) -> Metrics:
         self.tot_item_num, k = ranking.dataset.item_num, max(self.config["topk"])

@@ -36,12 +36,13 @@ class Block(NamedTuple):
 class Ranking:
     """The users of one part of the split, with their held-out items and the items to hide from them."""
 
-    def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
+    def __init__(self, config: Options, dataset: MultiModalDataset, unmasked: sparse.csr_matrix | None = None) -> None:
+        """With `unmasked`, those pairs are sought in place of the part's own, and nothing is hidden."""
         self.dataset = self._dataset = dataset
-        relevant = dataset.pairs()
+        relevant, known = (dataset.pairs(), dataset.history) if unmasked is None else (unmasked, unmasked)
         self.users = np.flatnonzero(relevant.getnnz(axis=1))
         self.relevant = relevant[self.users]
-        self.hidden = masks.mask(dataset.history, relevant, config)[self.users]
+        self.hidden = masks.mask(known, relevant, config)[self.users]
         self.candidates = dataset.item_num - 1 - self.hidden.getnnz(axis=1)
         if max(config["topk"]) >= dataset.item_num:
             raise InputError(
@@ -99,6 +100,11 @@ def user_metrics(hits: np.ndarray, evaluator: Evaluator) -> dict[str, np.ndarray
             values = metric.metric_info(*given[: len(inspect.signature(metric.metric_info).parameters)])
             table |= {f"{name}@{k}": values[:, k - 1] for k in metric.topk}
     return table
+
+
+def means(per_user: dict[str, Any], config: Options) -> dict[str, float]:
+    places = config["metric_decimal_place"]
+    return {name: round(float(values.mean()), places) for name, values in per_user.items() if "@" in name}
 
 
 def _coordinates(matrix: sparse.csr_matrix, device: torch.device) -> tuple[Tensor, Tensor]:

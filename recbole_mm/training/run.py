@@ -29,13 +29,14 @@ from recbole_mm.registry import is_multi_modal
 from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.settings import Settings
 from recbole_mm.training import checkpoint, reopening
-from recbole_mm.training.batches import Batches, has_plain_negatives
+from recbole_mm.training.batches import batches_for, has_plain_negatives
+from recbole_mm.training.breakdown import breakdown
 from recbole_mm.training.cold import chance_recall, cold_targets, cold_tests
 from recbole_mm.training.cold_users import ColdUsers
 from recbole_mm.training.identity import PLACES, Identity
 from recbole_mm.training.logs import curves_to, logging_to
 from recbole_mm.training.loop import TrainingLoop
-from recbole_mm.training.ranking import Ranking
+from recbole_mm.training.ranking import Ranking, means
 from recbole_mm.training.shared import SharedData
 from recbole_mm.training.snapshot import write_snapshot
 from recbole_mm.training.stock_trainer import StockTrainer
@@ -250,6 +251,9 @@ def _test(folder: RunFolder, trainer: TrainingLoop, parts: list[MultiModalDatase
     result.test.update(trainer.evaluate(data) or {})
     if result.test and isinstance(data, Ranking):
         folder.write_per_user(data.per_user(trainer.top_items, trainer.evaluator))
+        for name, per_user in breakdown(trainer, data):
+            folder.write_per_user(per_user, name)
+            result.breakdown[name], result.breakdown_users[name] = means(per_user, config), len(per_user["user_id"])
     result.cold_users.update(valid=ColdUsers(model, parts[1]).counts(), test=ColdUsers(model, parts[2]).counts())
     scorer = write_snapshot(folder, config, model, parts)
     if not config["cold_share"]:
@@ -276,7 +280,8 @@ def loaders(config: Settings, dataset: MultiModalDataset) -> tuple[Any, Any, Any
     full = [mode == "full" for mode in config["eval_args"]["mode"].values()]
     if is_multi_modal(config.model_class) and has_plain_negatives(config) and all(full):
         train_part, *held_out = dataset.build()
-        return Batches(config, train_part), *(Ranking(config, part) for part in held_out)  # type: ignore[return-value]
+        batches = batches_for(config, config.model_class, train_part)
+        return batches, *(Ranking(config, part) for part in held_out)  # type: ignore[return-value]
     train_data, valid_data, test_data = data_preparation(config, dataset)
     return (
         train_data,

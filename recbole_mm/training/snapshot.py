@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from recbole_mm.blocks.histories import HistoryReader
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.content import ReadyVectors
 from recbole_mm.data.dataset import MultiModalDataset
@@ -14,7 +15,7 @@ from recbole_mm.options import Options
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.runs.arrays import pack_bytes, pack_sparse
 from recbole_mm.runs.folder import RunFolder
-from recbole_mm.runs.scorers import pack_scorer
+from recbole_mm.runs.scorers import LATEST, pack_scorer
 from recbole_mm.runs.tensor_file import write_tensor_file
 from recbole_mm.training import stock
 
@@ -30,9 +31,13 @@ def write_snapshot(folder: RunFolder, config: Options, model: Any, parts: Sequen
         arrays |= pack_sparse(name, pairs)
     arrays |= pack_sparse("negative", train.matrix_of(train.negative_pairs)) | {"unlisted": train.unlisted()}
     ours = is_multi_modal(type(model))
-    if ours and model.reads_histories:
+    if isinstance(model, HistoryReader):
+        model.look_back_on(parts[2].events_so_far)
+        arrays |= {f"{LATEST}/{name}": array for name, array in pack_scorer(model.as_scorer(), folder).items()}
         model.look_back_on(parts[2].earlier_events)
-    scorer = model.as_scorer().cpu() if ours else stock.confirmed_scorer(model, train.pairs())
+    has_own = ours or isinstance(model, HistoryReader)
+    scorer = model.as_scorer().cpu() if has_own else stock.confirmed_scorer(model, train.pairs())
+    arrays["encodes_histories"] = ours and model.reads_histories
     if scorer:
         arrays |= pack_scorer(scorer, folder)
     _write_catalogue(folder, config, train, model.modality_vectors() if ours else {})

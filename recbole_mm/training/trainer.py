@@ -15,9 +15,8 @@ from tqdm import tqdm
 from dataset_converters.errors import InputError
 from recbole_mm.allocator import keep_freed_memory
 from recbole_mm.blocks import processes
-from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.training import holding
-from recbole_mm.training.batches import Batches, has_plain_negatives
+from recbole_mm.training.batches import Batches, Windows, batches_for, has_plain_negatives
 from recbole_mm.training.loop import TrainingLoop
 from recbole_mm.training.ranking import Ranking
 
@@ -69,21 +68,19 @@ class MultiModalTrainer(TrainingLoop):
         return optimizer
 
     def _batches(self, train_data: Any) -> Any:
-        if has_plain_negatives(self.config) and not isinstance(train_data, Batches):
-            return Batches(self.config, train_data._dataset)
+        if isinstance(train_data, Batches | Windows):
+            return train_data
+        if has_plain_negatives(self.config):
+            return batches_for(self.config, type(self.model), train_data._dataset)
         return super()._batches(train_data)
 
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> Any:
         part = valid_data._dataset
         self._turn_to(part)
         trained = sparse.diags(part.train_pairs.getnnz(axis=1).astype(bool).astype(np.float32))
-        self.model.before_validation(sparse.csr_matrix(trained @ part.pairs()))
+        held_out = part.events.pairs(part.item_num) if self.model.reads_histories else part.pairs()
+        self.model.before_validation(sparse.csr_matrix(trained @ held_out))
         return super()._valid_epoch(valid_data, show_progress)
-
-    def _turn_to(self, part: MultiModalDataset) -> None:
-        if self.model.reads_histories:
-            self.model.look_back_on(part.earlier_events)
-        super()._turn_to(part)
 
     def _top_items(self, ranking: Ranking, k: int) -> Tensor:
         return ranking.lists(self._cold.scorer, k)

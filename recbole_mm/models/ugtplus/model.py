@@ -11,14 +11,14 @@ from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recbole_mm.blocks import graphs, losses, neighbours
+from recbole_mm.blocks import graphs, losses, neighbours, spectra
 from recbole_mm.blocks.scaling import moderated
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features.item_graphs import content_neighbours
 from recbole_mm.model_options import BoundedTemperature, Dropout, ModelOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
-from recbole_mm.models.ugtplus import blend, spectra
+from recbole_mm.models.ugtplus import blend
 from recbole_mm.options import Options
 
 

@@ -18,18 +18,23 @@ def _leading(matrix: np.ndarray | sparse.csr_matrix, size: int) -> tuple[np.ndar
     return randomized_svd(matrix, min(size, *matrix.shape), n_iter=3, random_state=0)[1:]
 
 
-def whitened(features: Tensor, size: int, power: float) -> Tensor:
-    """Unit rows of the leading principal components, each divided by its spread to `power`.
-
-    An item that lacks the modality lies at the centre, and gets zeros.
-    """
+def whitening(features: Tensor, size: int, power: float) -> tuple[Tensor, Tensor]:
+    """The centre, and the leading principal axes as columns, each divided by its spread to `power`."""
     centre = features.mean(0)
     sample = (features[:: -(-len(features) // _SAMPLE)] - centre).numpy()
     spreads, axes = _leading(sample, size)
     # The floor keeps rounding noise from being blown up where the features have few dimensions.
-    scaled = torch.from_numpy(axes.T / np.maximum(spreads, 1e-3 * spreads[0] + 1e-12) ** power)
-    components = torch.cat([(block - centre) @ scaled for block in features.split(4096)])
-    return functional.normalize(components) * has_content(features)[:, None]
+    return centre, torch.from_numpy(axes.T / np.maximum(spreads, 1e-3 * spreads[0] + 1e-12) ** power)
+
+
+def components(features: Tensor, centre: Tensor, axes: Tensor) -> Tensor:
+    """Unit rows. An item that lacks the modality lies at the centre, and gets zeros."""
+    rows = torch.cat([(block - centre) @ axes for block in features.split(4096)])
+    return functional.normalize(rows) * has_content(features)[:, None]
+
+
+def whitened(features: Tensor, size: int, power: float) -> Tensor:
+    return components(features, *whitening(features, size, power))
 
 
 def interaction_factors(pairs: sparse.csr_matrix, size: int) -> tuple[Tensor, Tensor]:
