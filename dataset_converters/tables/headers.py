@@ -13,9 +13,14 @@ def is_a_row(cells: pd.DataFrame) -> bool:
     names = list(cells)
     if len(names) < 2 or names == list(map(str, range(len(names)))):  # as pandas names columns
         return False
-    below = {name: set(map(_shape, cells[name].iloc[:_SAMPLE_ROWS])) for name in names}
-    alike = [name for name in names if _shape(name) in below[name]]
+    alike = [name for name in names if _fits(name, cells[name].iloc[:_SAMPLE_ROWS])]
     return len(alike) == len(names) or any(map(_TIME.fullmatch, alike))
+
+
+def _fits(name: str, below: pd.Series) -> bool:
+    if re.search(r"\d", name):
+        return _shape(name) in map(_shape, below)
+    return bool((below == name).any())
 
 
 def _shape(cell: str) -> str:
