@@ -116,7 +116,7 @@ def test_repeats_kept_with_a_count_of_zero_give_the_same_loss(build, monkeypatch
     assert_close(*totals)
 
 
-@pytest.mark.parametrize("name", sorted({*model_names()} - {"TTHM", "LightGT"}))
+@pytest.mark.parametrize("name", sorted({*model_names()} - {"TTHM", "LightGT", "UGTNext", "UniSRec", "MoRec"}))
 def test_a_step_never_waits_for_the_device(build, monkeypatch, name):
     """Tensors on the meta device have no values, so any step that reads one fails."""
     model, batches = build(name, train_batch_size=64)

@@ -77,9 +77,11 @@ class MultiModalTrainer(TrainingLoop):
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> Any:
         part = valid_data._dataset
         self._turn_to(part)
-        trained = sparse.diags(part.train_pairs.getnnz(axis=1).astype(bool).astype(np.float32))
-        held_out = part.events.pairs(part.item_num) if self.model.reads_histories else part.pairs()
-        self.model.before_validation(sparse.csr_matrix(trained @ held_out))
+        if self.model.reads_histories:  # it is also asked about repeats, and about users with no history
+            self.model.before_validation(part.events.pairs(part.item_num))
+        else:
+            trained = sparse.diags(part.train_pairs.getnnz(axis=1).astype(bool).astype(np.float32))
+            self.model.before_validation(sparse.csr_matrix(trained @ part.pairs()))
         return super()._valid_epoch(valid_data, show_progress)
 
     def _top_items(self, ranking: Ranking, k: int) -> Tensor:
