@@ -120,6 +120,7 @@ def test_shopifys_further_lines_share_their_orders_status():
         ("time", "1704067200250000", 0.25),
         ("time", "1704067200000000000", 0),
         ("date", "20240101", 0),
+        ("date", "45292.5", DAY / 2),
         ("date", "20240101000102", 62),
         ("date", "2024-01-01T00:00:00.000125Z", 0.000125),
         ("date", "2024-01-01 00:00:01 UTC", 1),
@@ -163,7 +164,10 @@ def test_a_log_with_times_is_split_by_time_and_nothing_leaks(capsys):
         parts = MultiModalDataset(Settings("BPR", "./shop")).build()
         assert sum(part.pairs() for part in parts).max() == 1
         assert sum(map(len, parts)) == len(log.drop_duplicates())
-    assert "Split: by time: validation from 2024-02-16 00:00:00, test from 2024-02-23" in capsys.readouterr().out
+    assert "Split: by time: validation from 2024-02-16 00:00:00, test from 2024-02-23" in (
+        printed := capsys.readouterr().out
+    )
+    assert "--model=UGTNext" in printed
 
 
 @pytest.mark.parametrize(

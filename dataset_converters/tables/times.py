@@ -14,6 +14,7 @@ from dataset_converters.tables.reading import Table
 
 DAY = 86_400
 _EARLIEST_DATE = 1e8  # 1973, in seconds
+_SERIAL_OF_1970 = 25_569  # a spreadsheet counts days from the year 1900
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?"
 _DIGITS = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
 _CLOCK = r"^\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?$"
@@ -31,7 +32,10 @@ def times(table: Table, column: str, date_format: str | None) -> pd.Series:
     if date_format is None and as_numbers(pd.Series([first])).notna().all():
         date_format = _DIGITS.get(len(first)) if re.fullmatch(_COMPACT_DATE, first) else None
         if date_format is None:
-            return _in_seconds(numbers(table, column))
+            values = numbers(table, column)
+            if re.search("date|created", column.lower()) and values.min() > _SERIAL_OF_1970 and values.max() < 80_000:
+                return ((values - _SERIAL_OF_1970) * DAY).round()
+            return _in_seconds(values)
     for zone in () if date_format else (None, "UTC"):  # Arrow reads strict ISO dates a hundred times as fast
         with suppress(pa.ArrowInvalid):
             moments = pa.array(cells, pa.large_string()).cast(pa.timestamp("us", zone)).cast(pa.int64())

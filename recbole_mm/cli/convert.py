@@ -120,12 +120,26 @@ def _movielens_on_disk(given: argparse.Namespace) -> bool:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from dataset_converters.files import read_yaml
     from dataset_converters.folder import describe
+    from dataset_converters.manifest import MANIFEST
 
     arguments.convert(arguments)
     out = Path(arguments.out)
     print(describe(out))
-    print(f"Train on it with: recbole-mm train {shlex.join([f'--data_path={out.parent}', f'--dataset={out.name}'])}")
+    words = [
+        f"--model={_suited_model(read_yaml(out / MANIFEST))}",
+        f"--data_path={out.parent}",
+        f"--dataset={out.name}",
+    ]
+    print(f"Train on it with: recbole-mm train {shlex.join(words)}")
+
+
+def _suited_model(manifest: dict[str, Any]) -> str:
+    if manifest.get("split", "").startswith(("by time", "leave-one-out")):
+        return "UGTNext"
+    has_content = any(count for name, count in manifest["counts"].items() if name.startswith("items with"))
+    return "UGTPlus" if has_content else "LightGCN"
 
 
 def _content(given: argparse.Namespace) -> dict[str, Any]:

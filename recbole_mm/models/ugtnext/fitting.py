@@ -8,7 +8,8 @@ from recbole_mm.blocks.reranking import SIGNAL_COUNT, Ranker, Reranked
 
 _MOST_USERS = 12_000
 _CANDIDATES_A_STEP = 20_000
-_PASSES, _MOST_STEPS = 30, 800
+_PASSES, _LEAST_BATCHES, _MOST_STEPS = 30, 5, 800
+_LEAST_SPREAD = 0.2  # a signal that hardly varies now, such as the length of histories, has moved by the test
 _RATE, _WEIGHT_DECAY = 0.01, 1.0
 
 
@@ -22,7 +23,7 @@ def fitted(scorer: Reranked, held_out: sparse.csr_matrix, seed: int) -> Ranker:
     signals, targets = _examples(scorer, held_out)
     if not len(signals):
         return scorer.ranker
-    mean, spread = signals.mean((0, 1)), signals.std((0, 1)) + 1e-3
+    mean, spread = signals.mean((0, 1)), signals.std((0, 1)).clamp(min=_LEAST_SPREAD)
     first = signals[..., 0].clone()
     signals.sub_(mean).div_(spread)
 
@@ -32,7 +33,7 @@ def fitted(scorer: Reranked, held_out: sparse.csr_matrix, seed: int) -> Ranker:
     ranker = Ranker(*(weights.requires_grad_() for weights in (linear, hidden, bias, output)))
     groups = [{"params": [linear], "weight_decay": 0}, {"params": [hidden, bias, output]}]
     optimizer = torch.optim.AdamW(groups, _RATE, weight_decay=_WEIGHT_DECAY)
-    batch_size = min(max(_CANDIDATES_A_STEP // signals.shape[1], 1), len(signals))
+    batch_size = max(min(_CANDIDATES_A_STEP // signals.shape[1], len(signals) // _LEAST_BATCHES), 1)
     steps = min(_PASSES * len(signals) // batch_size, _MOST_STEPS)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     for _ in range(steps):
