@@ -50,7 +50,7 @@ def refusals(task: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (ValueError, TypeError, KeyError, RuntimeError) as error:
+    except (ValueError, TypeError, KeyError, RuntimeError, AssertionError) as error:
         raise InputError(f"RecBole cannot {task}: {first_line(error)}.") from error
 
 

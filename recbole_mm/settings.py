@@ -16,14 +16,14 @@ from recbole.utils import InputType, ModelType, general_arguments, get_model, tr
 
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.files import read_yaml
-from recbole_mm import stock_options
+from recbole_mm import stock_options, stock_sequential
 from recbole_mm.blocks import processes
 from recbole_mm.model_options import given_options
 from recbole_mm.options import checked, choice, refusals, unknown_option
 from recbole_mm.registry import ALIASES, PLAIN_MODELS, PROPERTIES, is_multi_modal, model_names
 
 _STOCK_MODELS = Path(recbole.__file__).parent / "properties" / "model"
-_RANKING_TYPES = (ModelType.GENERAL, ModelType.TRADITIONAL, ModelType.CONTEXT)
+_RANKING_TYPES = (ModelType.GENERAL, ModelType.TRADITIONAL, ModelType.CONTEXT, ModelType.SEQUENTIAL)
 _LEARNERS = ("adam", "adamw", "sgd", "adagrad", "rmsprop")  # sparse_adam needs sparse gradients, which no model gives
 _PRETRAINED = ("image_encoder", "text_encoder", "pretrained_file", "pretrained_tokenizer")
 
@@ -48,6 +48,8 @@ def find_model(name: str) -> Any:
             f"{model.__name__} is a {model.type.name.lower()} model, which needs other data or another split. "
             "Run it with RecBole's own run_recbole."
         )
+    if need := stock_sequential.UNSUPPORTED.get(model.__name__):
+        raise InputError(f"{model.__name__} {need}. Run it with RecBole's own run_recbole.")
     if model.__name__ == "Pop":
         from recbole_mm.models.popular import Pop
 
@@ -145,7 +147,13 @@ class Settings(Config):
         values.update(single_spec=True, local_rank=0, device=device)
 
     def _check_together(self) -> None:
-        if self["MODEL_INPUT_TYPE"] == InputType.PAIRWISE and self["train_neg_sample_args"]["distribution"] == "none":
+        needs_negatives = self["MODEL_INPUT_TYPE"] == InputType.PAIRWISE
+        if stock_sequential.is_sequential(self.model_class):
+            stock_sequential.check(self)
+            if not (needs_negatives := stock_sequential.reads_negatives(self.model_class, self["loss_type"])):
+                self["train_neg_sample_args"] = None  # RecBole would add them to the batches as targets
+                self._set_train_neg_sample_args()
+        if needs_negatives and self["train_neg_sample_args"]["distribution"] == "none":
             raise InputError(f"{self['model']} learns from negatives, so train_neg_sample_args must draw some.")
         if self["clip_grad_norm"] and "max_norm" not in self["clip_grad_norm"]:
             raise InputError("clip_grad_norm needs a max_norm, as in '{max_norm: 5}'.")

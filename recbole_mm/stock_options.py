@@ -8,6 +8,7 @@ from recbole.evaluator import smaller_metrics
 from recbole.utils import ModelType
 
 from recbole_mm.registry import is_multi_modal
+from recbole_mm.stock_sequential import is_sequential, reads_columns, reads_negatives
 
 # The types of the options whose default is None.
 KINDS: dict[str, type] = {
@@ -26,7 +27,7 @@ KEYS = {
 }
 
 _SAVING = "save_dataset dataset_save_path save_dataloaders dataloaders_save_path"
-_SEQUENTIAL = "transform ITEM_LIST_LENGTH_FIELD LIST_SUFFIX MAX_ITEM_LIST_LENGTH POSITION_FIELD"
+_SEQUENTIAL = "ITEM_LIST_LENGTH_FIELD LIST_SUFFIX MAX_ITEM_LIST_LENGTH"
 _KNOWLEDGE = """HEAD_ENTITY_ID_FIELD TAIL_ENTITY_ID_FIELD RELATION_ID_FIELD ENTITY_ID_FIELD kg_reverse_r
     entity_kg_num_interval relation_kg_num_interval alias_of_entity_id alias_of_relation_id"""
 _FILTERS = """rm_dup_inter val_interval filter_inter_by_user_or_item user_inter_num_interval item_inter_num_interval
@@ -47,7 +48,7 @@ def idle_options(model: Any, values: Mapping[str, Any]) -> dict[str, str]:
 def _reasons(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "checkpoint_dir", "the weights go into the run folder. Name that with --output_dir"
     yield _SAVING, "pickled data are never read, since loading them can run code"
-    yield _SEQUENTIAL, "it is for RecBole's sequential models"
+    yield from _of_sequences(model, values)
     yield _KNOWLEDGE, "it is for RecBole's knowledge-based models"
     if not values["log_wandb"]:
         yield "wandb_project", "log_wandb is off"
@@ -58,6 +59,17 @@ def _reasons(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]
     yield from _of_the_split(values)
     yield from _of_training(model, values)
     yield from _of_inputs(model)
+
+
+def _of_sequences(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    name = model.__name__
+    yield "POSITION_FIELD", f"{name} does not read it"
+    if not is_sequential(model):
+        yield f"transform {_SEQUENTIAL}", "it is for RecBole's sequential models"
+        return
+    yield "transform", f"{name} reads no fields but those that its default gives"
+    if not reads_negatives(model, values.get("loss_type")):
+        yield f"{_NEGATIVES} train_neg_sample_args.sample_num", f"{name}'s loss does not read the sampled negatives"
 
 
 def _of_the_split(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -86,7 +98,7 @@ def _of_training(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, s
 
 def _of_inputs(model: Any) -> Iterator[tuple[str, str]]:
     name, context = model.__name__, model.type == ModelType.CONTEXT
-    if context:
+    if context or is_sequential(model):
         yield _CONTENT, f"{name} reads only the columns in load_col. Choose a model of `recbole-mm models`"
     if not model.__module__.startswith(("recbole.", "recbole_mm.")):
         return  # an outside model may read anything
@@ -100,5 +112,5 @@ def _of_inputs(model: Any) -> Iterator[tuple[str, str]]:
             yield option, f"{name} does not read it"
     if not context:
         yield "preload_weight additional_feat_suffix", "give ready-made item vectors with vector_files"
-        if "RATING_FIELD" not in source:
+        if "RATING_FIELD" not in source and not reads_columns(model):
             yield _FEATURES, f"it prepares columns that {name} does not read"

@@ -48,7 +48,7 @@ def test_ml_100k_runs_from_titles_and_genres(train):
         ("train --dataset=nowhere", "--data_path"),
         ("train --dataset=ml100k", "Did you mean 'ml-100k'"),
         ("train --model=UTG", "Did you mean 'UGT'"),
-        ("train --model=SASRec", "run_recbole"),
+        ("train --model=KGAT", "run_recbole"),
         ("train --learning_rte=0.1", "Did you mean 'learning_rate'"),
         ("train --modle=BPR", "Did you mean 'model'"),
         ("train --model=BPR --epsilon=1", "BPR has no option 'epsilon'"),

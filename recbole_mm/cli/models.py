@@ -15,7 +15,7 @@ def run(arguments: argparse.Namespace) -> None:
         model = model_class(name)
         summary = (model.__doc__ or "").strip().partition("\n")[0]
         print(f"{name:<12}{summary}", *_capabilities(model) if is_multi_modal(model) else ())
-    print("\nRecBole's general and context-aware models run too, on the same split: BPR, LightGCN, EASE ...")
+    print("\nRecBole's general, context-aware and sequential models run too, on the same split: BPR, EASE, SASRec ...")
 
 
 def _capabilities(model: Any) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from recbole_mm.plugin.compatibility import replaced
@@ -29,8 +29,12 @@ def _add_defaults(module: ModuleType) -> None:
     def load_defaults(original: Callable[..., None], self: Any, name: str, model: Any, dataset: str) -> None:
         from recbole_mm import defaults
 
-        original(self, name, model, dataset)
-        if model.type.name not in _PLAIN_DATASET_TYPES:
+        kind = model.type
+        if kind.name == "SEQUENTIAL" and getattr(self, "wants_our_defaults", False):
+            # Our commands make the histories. As a general model, it gets no split or masking of its own from RecBole.
+            kind = module.ModelType.GENERAL
+        original(self, name, model if kind == model.type else SimpleNamespace(type=kind), dataset)
+        if kind.name not in _PLAIN_DATASET_TYPES:
             return
         given = self.internal_config_dict | self.external_config_dict
         folder = defaults.dataset_folder(dataset, str(given["data_path"]), given.get("cache_dir"), stock_examples)

@@ -12,6 +12,7 @@ from recbole_mm.blocks.histories import HistoryReader
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.registry import is_multi_modal
+from recbole_mm.stock_sequential import is_sequential
 from recbole_mm.training import stock
 
 
@@ -19,6 +20,8 @@ class ColdUsers:
     def __init__(self, model: Any, part: MultiModalDataset) -> None:
         self.model, self.part = model, part
         self.is_cold = part.train_pairs.getnnz(axis=1) == 0
+        # A sequential model scores any user who has a history.
+        self.is_rescored = part.earlier_events.lengths.numpy() == 0 if is_sequential(model) else self.is_cold
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -35,7 +38,7 @@ class ColdUsers:
     def rescored(self, users: Tensor, scores: Tensor) -> Tensor:
         """`scores` has a row for each of `users`. The items that it masks stay masked."""
         numbers = users.cpu().numpy()
-        if len(rows := np.flatnonzero(self.is_cold[numbers])):
+        if len(rows := np.flatnonzero(self.is_rescored[numbers])):
             scores[rows] = self.scorer.scores(numbers[rows]).to(scores).masked_fill(scores[rows].isinf(), -torch.inf)
         return scores
 
@@ -44,5 +47,7 @@ class ColdUsers:
         popular = 0
         if tested.any():
             tested &= self.scorer.untrained_users(self.part.train_pairs)
-            popular = int(self.scorer.popularity.users[tested].sum()) if self.scorer.popularity else 0
+            popular = (
+                int(self.scorer.popularity.users[tested & self.is_rescored].sum()) if self.scorer.popularity else 0
+            )
         return {"folded_in": int(tested.sum()) - popular, "popular": popular}

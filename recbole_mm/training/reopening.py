@@ -13,7 +13,8 @@ from recbole_mm.runs import migrations
 from recbole_mm.runs.arrays import unpack_sparse
 from recbole_mm.runs.folder import RunFolder
 from recbole_mm.settings import Settings
-from recbole_mm.training import checkpoint
+from recbole_mm.stock_sequential import is_sequential
+from recbole_mm.training import checkpoint, sequential
 from recbole_mm.training.identity import Identity
 from recbole_mm.training.snapshot import write_snapshot
 
@@ -50,7 +51,8 @@ def snapshot_into(scratch: RunFolder, folder: RunFolder, config: Settings) -> No
     check_unchanged(folder, config, dataset)
     parts, state = dataset.build(), checkpoint.load(folder.best, config["device"])
     init_seed(config["seed"], config["reproducibility"])
-    model = config.model_class(config, parts[0]).to(config["device"])
+    train = sequential.examples(config, parts[0]) if is_sequential(config.model_class) else parts[0]
+    model = config.model_class(config, train).to(config["device"])
     model.load_state_dict(state["state_dict"])
     model.load_other_parameter(state["other_parameter"])
     write_snapshot(scratch, config, model, parts)

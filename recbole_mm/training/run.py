@@ -28,7 +28,8 @@ from recbole_mm.ownership import locked
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.settings import Settings
-from recbole_mm.training import checkpoint, reopening
+from recbole_mm.stock_sequential import is_sequential
+from recbole_mm.training import checkpoint, reopening, sequential
 from recbole_mm.training.batches import batches_for, has_plain_negatives
 from recbole_mm.training.breakdown import breakdown
 from recbole_mm.training.cold import chance_recall, cold_targets, cold_tests
@@ -165,7 +166,8 @@ def run_in(folder: RunFolder, config: Settings, data: SharedData | None = None, 
         described = _described(folder, config, dataset)
 
         init_seed(config["seed"], config["reproducibility"])
-        model = config.model_class(config, train_data._dataset).to(config["device"])
+        build = sequential.build if is_sequential(config.model_class) else config.model_class
+        model = build(config, train_data._dataset).to(config["device"])
         trainer = _trainer(config, model, folder)
         if folder.last.exists():
             trainer.resume_checkpoint(folder.last)
@@ -283,6 +285,8 @@ def loaders(config: Settings, dataset: MultiModalDataset) -> tuple[Any, Any, Any
         batches = batches_for(config, config.model_class, train_part)
         return batches, *(Ranking(config, part) for part in held_out)  # type: ignore[return-value]
     train_data, valid_data, test_data = data_preparation(config, dataset)
+    if is_sequential(config.model_class):
+        train_data, valid_data, test_data = sequential.loaders(config, train_data, valid_data, test_data)
     return (
         train_data,
         Ranking(config, valid_data._dataset) if full[0] else valid_data,
@@ -292,7 +296,8 @@ def loaders(config: Settings, dataset: MultiModalDataset) -> tuple[Any, Any, Any
 
 def _trainer(config: Settings, model: Any, folder: RunFolder) -> TrainingLoop:
     config["checkpoint_dir"] = str(folder.path)
+    stock = sequential.SequentialTrainer if is_sequential(model) else StockTrainer
     with curves_to(folder.tensorboard):
-        trainer = (MultiModalTrainer if is_multi_modal(type(model)) else StockTrainer)(config, model)
+        trainer = (MultiModalTrainer if is_multi_modal(type(model)) else stock)(config, model)
     trainer.saved_model_file, trainer.resume_file = str(folder.best), folder.last
     return trainer

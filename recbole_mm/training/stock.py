@@ -8,6 +8,7 @@ from recbole.data.interaction import Interaction
 from scipy import sparse
 
 from recbole_mm.blocks.scorer import Scorer
+from recbole_mm.stock_sequential import is_sequential
 
 _PROBES = 16
 
@@ -33,6 +34,8 @@ def stock_scorer(state: dict[str, Any], pairs: sparse.csr_matrix) -> Scorer | No
 @torch.no_grad()
 def confirmed_scorer(model: Any, pairs: sparse.csr_matrix) -> Scorer | None:
     """None if the model's scores are no product of its weights."""
+    if is_sequential(model):  # some have a table of users, but it is only a part of their scores
+        return None
     rows = np.linspace(1, pairs.shape[0] - 1, _PROBES).astype(np.int64)
     try:
         own = model.eval().full_sort_predict(Interaction({model.USER_ID: torch.from_numpy(rows)}).to(model.device))
