@@ -13,6 +13,7 @@ class Account:
     columns: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by table, then by what they were taken for
     dropped: Counter[str] = field(default_factory=Counter)  # rows, by the reason
     split: str = ""  # in words
+    holdout: str = ""  # the span of the test, and of validation, if the split was made by one
 
     def took(self, table: Path | str, role: str, columns: Iterable[str]) -> None:
         if names := list(columns):

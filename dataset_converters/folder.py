@@ -54,19 +54,12 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
     """Write `raw` as the dataset named like the folder `out`, and count what it holds."""
     out = out.resolve()
     check_replaceable(out)
-    events = raw.interactions
-    first = first_of_pairs(events)  # each pair counts once, so that none is both trained on and tested
-    interactions = (events if first.all() else events[first]).drop(columns="quantity", errors="ignore")
-    if "split" in interactions and (emptied := set(PARTS) - set(interactions["split"].unique())):
-        raise InputError(f"Every pair in '{min(emptied)}' repeats one of an earlier part. Give another split.")
+    events, holdout = raw.interactions, raw.account.holdout
+    interactions = distinct_pairs(events)
     catalogue = raw.catalogue
     texts = raw.texts.reindex(catalogue).fillna("")
     counts = {
-        "users": interactions["user_id"].nunique(),
-        "items": len(catalogue),
-        "interactions": len(interactions),
-        "repeated pairs merged": len(events) - len(interactions),
-        "events": len(events),
+        **log_counts(events, interactions, len(catalogue)),
         UNLISTED: len(catalogue) - len(raw.items) if len(raw.items) else 0,
         "items with text": int((texts != "").any(axis=1).sum()),
         "items with an image": len(raw.images),
@@ -77,14 +70,7 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
         },
     }
     with atomic_folder(out) as draft:
-        if "split" in interactions:
-            for part in PARTS:
-                rows = interactions[interactions["split"] == part].drop(columns="split")
-                write_atomic(rows, draft / f"{out.name}.{part}.inter")
-        else:
-            write_atomic(interactions, draft / f"{out.name}.inter")
-        if events.shape != interactions.shape:
-            events.to_parquet(draft / EVENTS, index=False)
+        write_log(events, interactions, draft, out.name, keep_events=bool(holdout))
         write_atomic(raw.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item")
         if len(raw.users):
             users = raw.users.reindex(interactions["user_id"].unique())
@@ -101,6 +87,7 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
             "columns": raw.account.by_table(),
             "dropped": dict(raw.account.dropped),
             **({"split": raw.account.split} if raw.account.split else {}),
+            **({"holdout": holdout, "listed_items": len(raw.items)} if holdout else {}),  # for earlier windows
             "fixed_split": "split" in interactions,
             "interaction_fields": [column for column in interactions if column != "split"],
             "text_fields": list(texts),
@@ -108,6 +95,37 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
         }
         write_yaml(draft / MANIFEST, manifest)
     return counts
+
+
+def distinct_pairs(events: pd.DataFrame) -> pd.DataFrame:
+    """Each pair counts once, so that none is both trained on and tested."""
+    first = first_of_pairs(events)
+    interactions = (events if first.all() else events[first]).drop(columns="quantity", errors="ignore")
+    if "split" in interactions and (emptied := set(PARTS) - set(interactions["split"].unique())):
+        raise InputError(f"Every pair in '{min(emptied)}' repeats one of an earlier part. Give another split.")
+    return interactions
+
+
+def log_counts(events: pd.DataFrame, interactions: pd.DataFrame, items: int) -> dict[str, int]:
+    return {
+        "users": interactions["user_id"].nunique(),
+        "items": items,
+        "interactions": len(interactions),
+        "repeated pairs merged": len(events) - len(interactions),
+        "events": len(events),
+    }
+
+
+def write_log(events: pd.DataFrame, interactions: pd.DataFrame, folder: Path, name: str, *, keep_events: bool) -> None:
+    """Without `keep_events`, the events are written only if they hold more than the interactions do."""
+    if "split" in interactions:
+        for part in PARTS:
+            rows = interactions[interactions["split"] == part].drop(columns="split")
+            write_atomic(rows, folder / f"{name}.{part}.inter")
+    else:
+        write_atomic(interactions, folder / f"{name}.inter")
+    if keep_events or events.shape != interactions.shape:
+        events.to_parquet(folder / EVENTS, index=False)
 
 
 def describe(folder: Path) -> str:

@@ -55,6 +55,7 @@ def read_log(
         outside = ~events.index.to_series().isin(k_core(events, core).index)
         table, events = _without(iter([(f"rows outside the {core}-core", outside)]), table, events, account)
     events, account.split = _split(table, events, roles, layout)
+    account.holdout = layout.holdout or ""
     rest = table.cells[[roles["item"], *(column for column in table.cells if column not in roles.values())]]
     return Log(events, replace(table, cells=rest), roles["user"], roles["item"])
 

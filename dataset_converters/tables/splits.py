@@ -36,16 +36,20 @@ def by_time(events: pd.DataFrame) -> tuple[pd.DataFrame, str] | None:
     return _with_parts(events, np.searchsorted(moments, times)), words
 
 
-def by_holdout(events: pd.DataFrame, span: str) -> tuple[pd.DataFrame, str]:
-    """The test is the last `span`, in whole days or hours of UTC, and validation the span before it."""
+def by_holdout(events: pd.DataFrame, span: str, window: int = 0) -> tuple[pd.DataFrame, str]:
+    """The test is the last `span`, in whole days or hours of UTC, and validation the span before it.
+
+    `window` moves both back by that many spans, and drops the later events.
+    """
     if not (given := re.fullmatch(r"([1-9]\d{0,4}) ?([hdw])", span.strip().lower())):
         raise InputError(f"--holdout must be a number of hours, days or weeks, such as 12h, 7d or 2w, not {span!r}.")
     times, unit = events["timestamp"].to_numpy(), _UNITS[given[2]]
     if not are_dates(times):
         raise InputError("--holdout needs dates, and the times are small numbers. Use --split time, or --date-format.")
     step = min(unit, DAY)
-    starts = (times.max() // step + 1) * step - int(given[1]) * unit * np.array([2, 1])
-    numbers = np.searchsorted(starts, times, side="right")
+    *starts, end = (times.max() // step + 1) * step - int(given[1]) * unit * (window + np.array([2, 1, 0]))
+    events = events[times < end] if window else events
+    numbers = np.searchsorted(starts, events["timestamp"].to_numpy(), side="right")
     for part, count in zip(PARTS, np.bincount(numbers, minlength=len(PARTS)), strict=True):
         if not count:
             raise InputError(

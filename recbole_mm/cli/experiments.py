@@ -24,6 +24,9 @@ def add_to(commands: Any) -> None:
     )
     parser.add_argument("--experiment", metavar="NAME", help="a file, or one such as ugt-ablation")
     parser.add_argument("--seeds", type=int, default=1, metavar="N", help="runs seeds 1 to N (default: 1)")
+    parser.add_argument(
+        "--windows", type=int, default=1, metavar="N", help="also test on the N - 1 spans before a --holdout's test"
+    )
     parser.add_argument("--searches", type=comma_list, default=[], metavar="DIRS", help="of tune, to plot")
     parser.add_argument("--output_dir", required=True, metavar="DIR", help="runs that it holds are not done again")
     parser.set_defaults(run=compare)
@@ -49,7 +52,7 @@ def compare(given: argparse.Namespace) -> None:
     from recbole_mm import compare
     from recbole_mm.experiments.tables import for_terminal, tables_of
 
-    options = settings_of(given, "seeds", "experiment", "searches", "output_dir")
+    options = settings_of(given, "seeds", "windows", "experiment", "searches", "output_dir")
     if given.dataset and "datasets" in options:
         raise InputError("--dataset and --datasets are one option, given twice. Give it once, as in --datasets=a,b.")
     datasets = comma_list(options.pop("datasets", given.dataset or "demo"))

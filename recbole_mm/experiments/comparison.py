@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dataset_converters.errors import InputError
 from dataset_converters.files import read_yaml
+from dataset_converters.manifest import read_manifest
+from dataset_converters.windows import earlier_windows
 from recbole_mm.experiments import captions, report
 from recbole_mm.experiments.failures import cause_of, check_single_process
 from recbole_mm.experiments.outcome import Comparison
@@ -38,12 +40,19 @@ class _Job:
         return Settings(*given, makes_data=makes_data, may_be_idle=self.shared)
 
 
+class _Window(NamedTuple):
+    title: str  # of its tables
+    note: str
+    jobs: Sequence[_Job]
+
+
 def compare(
     models: Sequence[str | Entry] = (),
     datasets: Sequence[Path | str] | Path | str = "demo",
     *,
     output_dir: Path | str,
     seeds: int = 1,
+    windows: int = 1,
     experiment: Path | str | None = None,
     searches: Sequence[Path | str] = (),
     config_files: Sequence[Path | str] = (),
@@ -60,6 +69,8 @@ def compare(
         datasets: The name or folder of a dataset, or a list of them.
         output_dir: The folder for the runs, the tables and `report.html`.
         seeds: How many times to train each entry. The seeds count up from 1, or from the setting `seed`.
+        windows: On how many consecutive windows to compare. The first is the dataset's own split, which must have been
+            made with `--holdout`. Each other one moves validation and the test back by one more span.
         experiment: The name of a ready-made experiment, such as `"ugt-ablation"`, or the path of your own. Its entries
             come before `models`.
         searches: Output folders of `tune`, whose trials the report plots.
@@ -75,8 +86,9 @@ def compare(
     check_single_process()
     plan = Plan.read(experiment) if experiment else Plan()
     files = plan.add([models] if isinstance(models, str) else models, config_files)
-    if seeds < 1:
-        raise InputError(f"seeds must be at least 1, not {seeds}.")
+    for name, number in (("seeds", seeds), ("windows", windows)):
+        if number < 1:
+            raise InputError(f"{name} must be at least 1, not {number}.")
     comparison = Comparison(Path(output_dir).expanduser(), plan, searches=list(map(Search.read, searches)))
     places = [datasets] if isinstance(datasets, Path | str) else datasets
     named = {Path(place).name: place for place in places}
@@ -86,15 +98,17 @@ def compare(
     jobs = [_jobs(plan, plan.entries_on(name, named), place, files, options) for name, place in named.items()]
     with locked(comparison.folder):
         outputs, data = OwnedFiles(comparison.folder, report.FILES), SharedData()
-        for on_dataset in jobs:
-            for job in on_dataset:
-                _run_entry(comparison, job, seeds, data)
-            comparison.searches += [_search(comparison.folder, on_dataset[0], space, data) for space in plan.searches]
+        datasets_windows = [_windows(on_dataset, windows, comparison.folder / "windows") for on_dataset in jobs]
+        for of_dataset in datasets_windows:
+            for window in reversed(of_dataset):  # window 0 comes last, as the searches use its data
+                for job in window.jobs:
+                    _run_entry(comparison, window.title, job, seeds, data)
+            first = of_dataset[0].jobs[0]
+            comparison.searches += [_search(comparison.folder, first, space, data) for space in plan.searches]
         if not comparison.runs:
             raise InputError(f"Every run failed. {comparison.failures[0]}")
-        for dataset, runs in comparison.runs.items():
-            comparison.scores += scores_of(dataset, runs)
-            comparison.notes[dataset] = captions.notes(runs, comparison.entries[dataset], plan.note)
+        for of_dataset in datasets_windows:
+            _score(comparison, of_dataset)
         report.write_report(comparison, outputs)
     return comparison
 
@@ -134,13 +148,40 @@ def _check_comparable(jobs: Sequence[_Job], configs: Sequence[Settings], options
                 )
 
 
-def _run_entry(comparison: Comparison, job: _Job, seeds: int, data: SharedData) -> None:
+def _windows(jobs: Sequence[_Job], number: int, parent: Path) -> list[_Window]:
+    """The dataset's own split, and then the earlier ones."""
+    config = jobs[0].settings(makes_data=False)
+    name, source = config["dataset"], Path(config["data_path"])
+    if number == 1:
+        return [_Window(name, "", jobs)]
+    windows = []
+    for window, folder in enumerate([source, *earlier_windows(source, number - 1, parent.absolute())]):
+        note = f"Window {window} is split {(read_manifest(folder) or {})['split']}."
+        place = {"data_path": str(folder.parent)}
+        moved = [replace(job, dataset=folder, options=job.options | place) for job in jobs]
+        windows.append(_Window(f"{name}, window {window}" if window else name, note, moved))
+    return windows
+
+
+def _score(comparison: Comparison, windows: Sequence[_Window]) -> None:
+    for title, note, _ in windows:
+        if runs := comparison.runs.get(title):
+            comparison.scores += scores_of(title, runs)
+            notes = captions.notes(runs, comparison.entries[title], comparison.plan.note)
+            comparison.notes[title] = f"{note} {notes}".strip()
+    if len(windows) > 1:
+        title = f"{windows[0].title}, mean of {len(windows)} windows"
+        if scores := scores_of(title, *(comparison.runs.get(window.title, {}) for window in windows)):
+            comparison.scores += scores
+            comparison.notes[title] = comparison.plan.note
+
+
+def _run_entry(comparison: Comparison, name: str, job: _Job, seeds: int, data: SharedData) -> None:
     results, first, label = [], job.settings(), job.entry.label
-    name = first["dataset"]
     for seed in range(first["seed"], first["seed"] + seeds):
         config = job.settings(seed=seed)
         try:
-            folder = _folder_for(comparison.folder / "runs" / name, config, data)
+            folder = _folder_for(comparison.folder / "runs" / first["dataset"], config, data)
             with locked(folder.path):
                 done = folder.result.exists()
                 results.append(folder.read_result() if done else run_in(folder, config, data))

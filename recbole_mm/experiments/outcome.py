@@ -16,7 +16,8 @@ class Comparison:
     Attributes:
         folder: The output folder.
         plan: The entries and shared settings that were asked for.
-        runs: Each seed's `Result`, by dataset and then by the entry's label.
+        runs: Each seed's `Result`, by dataset and then by the entry's label. An earlier window counts as a dataset,
+            such as `"shop, window 1"`.
         entries: The entries that finished, by dataset.
         notes: What the captions say about encoders and tuning, by dataset.
         searches: The searches that the report plots.

@@ -30,9 +30,24 @@ def write_report(comparison: Comparison, files: OwnedFiles) -> None:
     files.write("results.csv", tables.as_csv([asdict(score) for score in comparison.scores]))
     files.write("results.md", "\n".join(map(tables.as_markdown, all_tables)))
     files.write("results.tex", "\n".join(map(tables.as_latex, all_tables)))
-    sections = [_section(comparison, dataset, runs) for dataset, runs in comparison.runs.items()]
+    sections = [
+        _section(comparison, dataset, runs) if (runs := comparison.runs.get(dataset)) else _means(comparison, dataset)
+        for dataset in comparison.notes
+    ]
     page = render("report.html", title=comparison.plan.title, failures=comparison.failures, sections=sections)
     files.write("report.html", page)
+
+
+def _means(comparison: Comparison, dataset: str) -> dict[str, Any]:
+    """The means over windows have no runs of their own to plot."""
+    scores = [score for score in comparison.scores if score.dataset == dataset]
+    own = next(runs for name, runs in comparison.runs.items() if dataset.startswith(f"{name}, mean of"))
+    found = tables.tables_of(scores, comparison.notes)
+    return {"title": _title(dataset, own), "tables": found, "plots": [], "cases": [], "facts": []}
+
+
+def _title(dataset: str, runs: Mapping[str, Sequence[Result]]) -> str:
+    return dataset + " (synthetic)" * next(iter(runs.values()))[0].source.startswith(SYNTHETIC)
 
 
 def _section(comparison: Comparison, dataset: str, runs: Mapping[str, Sequence[Result]]) -> dict[str, Any]:
@@ -59,9 +74,8 @@ def _section(comparison: Comparison, dataset: str, runs: Mapping[str, Sequence[R
         plots.alignment(plotted)
     facts = [("Data, split, versions and hardware", _facts(first, next(iter(runs.values()))))]
     facts += [(f"Settings of {label}", run.settings) for label, run in stored.items()]
-    title = dataset + " (synthetic)" * next(iter(runs.values()))[0].source.startswith(SYNTHETIC)
     return {
-        "title": title,
+        "title": _title(dataset, runs),
         "tables": tables.tables_of(scores, comparison.notes),
         "plots": plots,
         "cases": cases,

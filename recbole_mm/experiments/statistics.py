@@ -22,7 +22,8 @@ class Score:
     """One cell of a comparison's table, and one row of `results.csv`.
 
     Attributes:
-        dataset: The dataset's name.
+        dataset: The dataset's name, or with `windows` a title such as `"shop, window 1"` or
+            `"shop, mean of 3 windows"`.
         test: Which test this is: `"test"`, or a key of a result's `breakdown` or `cold`.
         label: The entry's label.
         model: The entry's model.
@@ -38,6 +39,7 @@ class Score:
         cut_off: Whether the limit on epochs, and not early stopping, ended the training of any seed.
         by_neighbours: Whether cold-start items took their content neighbours' scores, because the model cannot encode a
             new item.
+        windows: The number of windows over which each seed's figure is averaged.
     """
 
     dataset: str
@@ -55,15 +57,25 @@ class Score:
     chance: float | None
     cut_off: bool
     by_neighbours: bool
+    windows: int = 1
 
 
-def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]:
+def scores_of(dataset: str, *windows: Mapping[str, Sequence[Result]]) -> list[Score]:
+    """Of several windows, the means of the entries and tests that all of them have."""
     scores = []
     for test in TESTS:
-        tested = {label: results for label, results in runs.items() if _metrics(results[0], test)}
-        users = {label: _per_user(results, test) for label, results in tested.items()}
+        tested = {
+            label: results
+            for label, results in windows[0].items()
+            if all(label in runs and _metrics(runs[label][0], test) for runs in windows)
+        }
+        # A user recurs from window to window, so the figures of several are not independent.
+        users = {label: _per_user(results, test) for label, results in tested.items() if len(windows) == 1}
         for metric in _metrics(next(iter(tested.values()))[0], test) if tested else ():
-            values = {label: [_metrics(run, test)[metric] for run in results] for label, results in tested.items()}
+            values = {
+                label: np.mean([[_metrics(run, test)[metric] for run in runs[label]] for runs in windows], axis=0)
+                for label in tested
+            }
             means = {label: float(np.mean(row)) for label, row in values.items()}
             sign = -1 if metric.partition("@")[0] in smaller_metrics else 1
             first, *others = means
@@ -83,9 +95,10 @@ def scores_of(dataset: str, runs: Mapping[str, Sequence[Result]]) -> list[Score]
                     sign * (means[first] / best_other - 1) if label == first and best_other else None,
                     tests[label][0] if label in tests else None,
                     tests[label][1] if label in tests else None,
-                    results[0].chance.get(test, {}).get(metric),
-                    any(result.cut_off for result in results),
+                    results[0].chance.get(test, {}).get(metric) if len(windows) == 1 else None,
+                    any(result.cut_off for runs in windows for result in runs[label]),
                     test in results[0].cold and results[0].cold_by_neighbours,
+                    len(windows),
                 )
                 for label, results in tested.items()
             ]

@@ -63,7 +63,9 @@ def _legend(rows: Sequence[Sequence[Score]]) -> Iterator[str]:
                 f"* differs from {first[0].label} at p < {LEVEL} "
                 "(paired t-test over users, Holm-Bonferroni within each column)."
             )
-        if untested:
+        if first[0].windows > 1:
+            yield "Significance is tested in each window's own table."
+        elif untested:
             columns = "" if len(untested) == len(first) else f" for {', '.join(untested)}"
             yield f"No significance test was run{columns}: it needs each user's figure from a full ranking."
     if any(row[0].cut_off for row in rows):
