@@ -12,21 +12,21 @@ from recbole.quick_start import load_data_and_model
 import recbole_mm
 from recbole_mm import InputError, Recommender
 from recbole_mm.cli import main
-from recbole_mm.training.trainer import MultiModalTrainer
+from recbole_mm.training.loop import TrainingLoop
 
 QUICK = {"epochs": 1, "show_progress": False}
 
 
 def during_training(monkeypatch, action):
     """Does `action` once, when the next run is about to train."""
-    fit = MultiModalTrainer.fit
+    fit = TrainingLoop.fit
 
     def interrupted(*args, **kwargs):
-        monkeypatch.setattr(MultiModalTrainer, "fit", fit)
+        monkeypatch.setattr(TrainingLoop, "fit", fit)
         action()
         return fit(*args, **kwargs)
 
-    monkeypatch.setattr(MultiModalTrainer, "fit", interrupted)
+    monkeypatch.setattr(TrainingLoop, "fit", interrupted)
 
 
 def test_a_run_without_its_last_checkpoint_is_not_started_again(train, files_of):
