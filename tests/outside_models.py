@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+from dataclasses import replace
 
 import torch
 from torch import nn
@@ -34,7 +35,7 @@ class Sound(MultiModalRecommender):
 
 class Backwards(Sound):
     def loss(self, batch):
-        return super().loss(batch._replace(positives=batch.negatives, negatives=batch.positives))
+        return super().loss(replace(batch, positives=batch.negatives, negatives=batch.positives))
 
 
 class Detached(Sound):

@@ -42,7 +42,7 @@ def test_lgmrec_contrasts_against_all_nodes(build):
     first, second = (model.split(functional.normalize(members @ edges)) for members, edges in factors)
     expected = sum(
         functional.cross_entropy(own[nodes] @ other[1:].T / 0.2, nodes - 1, reduction="sum")
-        for nodes, own, other in zip(batch[:2], first, second, strict=True)
+        for nodes, own, other in zip((batch.users, batch.positives), first, second, strict=True)
     )
     assert_close(model.contrast(*factors, batch), expected, rtol=1e-4, atol=0)
 

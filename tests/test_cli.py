@@ -68,7 +68,7 @@ def test_ml_100k_runs_from_titles_and_genres(train):
         ("train UGT", "write --name=value"),
         ("convert table --interactoins=a --out=b", "Did you mean '--interactions'"),
         ("convert table --interactions=none.csv --out=b", "none.csv"),
-        ("convert mmrec . --out=b", "0 .inter or train.json"),
+        ("convert mmrec . --out=b", "0 .inter files"),
         ("tarin", "train"),
     ],
 )

@@ -241,7 +241,7 @@ def test_a_model_without_vectors_says_so(train, model, message):
 
 
 def test_ids_and_titles_stay_text_in_the_gallery_and_the_csv(run, capsys):
-    Path("new.csv").write_text("item,description\n=1+1,<script>alert(1)</script>")
+    Path("new.csv").write_text("item,description\n=1+1,<p>&lt;script&gt;alert(1)&lt;/script&gt;</p>")
     rows = printed(
         capsys, "recommend", run, "--history=p0001", "--new-items=new.csv", "--candidates==1+1", "--html=a.html"
     )

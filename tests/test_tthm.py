@@ -82,7 +82,7 @@ def test_mining_takes_the_highest_after_the_top_and_never_a_training_item(build)
     assert [row[kept].tolist() for row, kept in zip(columns, counted, strict=True)] == [[2, 3], [4]]
 
     model, batches = build("TTHM", modalities="none", hard_negatives=88, skip_hardest=0)
-    users, pool = torch.arange(model.n_users).flip(0).repeat(2), model.sold[torch.randperm(len(model.sold))]
+    users, pool = torch.arange(model.n_users).flip(0).repeat(2), model.warm_items[torch.randperm(len(model.warm_items))]
     bought = torch.from_numpy(batches.pairs.toarray())[users][:, pool]
     weights = model.negatives(bought + torch.rand_like(bought), mining.interacted(model.pairs, users, pool))
     assert (weights[bought == 0] > 1).all()

@@ -107,7 +107,7 @@ def test_grcn_routes_users_towards_the_content_of_their_items(made):
         return (receivers @ senders.T).masked_fill(linked == 0, -torch.inf).softmax(1).nan_to_num()
 
     model, pairs, _ = made("GRCN", modalities=["text"], routing_rounds=3)
-    users, items = unit(model.tastes[0]), unit(functional.leaky_relu(model.project()[0]))
+    users, items = unit(model.preferences[0]), unit(functional.leaky_relu(model.project()[0]))
     for _ in range(3):
         users = unit(users + attention(users, items, pairs) @ items)
     start = torch.cat([users, items])
@@ -148,7 +148,7 @@ def test_lgmrec_estimates_its_contrast_from_a_sample_of_the_nodes(made):
     first, second = (model.split(unit(members @ edges)) for members, edges in factors)
     exact = sum(
         functional.cross_entropy(own[nodes] @ other[1:].T, nodes - 1, reduction="sum")
-        for nodes, own, other in zip(batch[:2], first, second, strict=True)
+        for nodes, own, other in zip((batch.users, batch.positives), first, second, strict=True)
     )
     estimates = torch.stack([model.contrast(*factors, batch) for _ in range(50)])
     assert estimates.std() > 0.01

@@ -68,11 +68,7 @@ class HistoryReader:
     """A model whose scores follow the events that are known when it is asked."""
 
     def look_back_on(self, events: Histories) -> None:
-        """Score each user from these events from now on. The trainer gives those before the part that it ranks.
-
-        Args:
-            events: Each user's events.
-        """
+        """Score each user from these events from now on."""
         raise NotImplementedError
 
     def as_scorer(self) -> Scorer:

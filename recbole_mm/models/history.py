@@ -72,6 +72,11 @@ class HistoryRecommender(MultiModalRecommender, HistoryReader):
         return None
 
     def look_back_on(self, events: Histories) -> None:
+        """Score each user from these events from now on. The trainer gives those before the part that it ranks.
+
+        Args:
+            events: Each user's events.
+        """
         if events is not self._given_events:
             self._given_events, self.known_events, self._kept = events, events.to(self.pair_keys.device), None
 
