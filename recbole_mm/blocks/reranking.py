@@ -49,10 +49,10 @@ class Statistics(NamedTuple):
 class Ranker(NamedTuple):
     """Adds a linear term and one hidden layer to the first score."""
 
-    linear: np.ndarray
-    hidden: np.ndarray
-    bias: np.ndarray
-    output: np.ndarray
+    linear: Array
+    hidden: Array
+    bias: Array
+    output: Array
 
     def scores(self, signals: Array) -> Array:
         """The weights may be tensors too, to fit them."""
@@ -199,13 +199,17 @@ class Reranked(Scorer):
             return np.pad(rows, ((0, len(content)), (0, 0)))
 
         links = content_graph(nearest, backend.gather(cosines, nearest), n_items)
-        statistics = Statistics(
-            *map(grown, (known.forward, known.backward, known.together, known.related)),
-            sparse.vstack([grown(known.alike)[: len(self.items)], links], "csr"),
-            np.vstack([known.content, content]),
-            *map(padded, (known.history_factors, known.item_factors, known.traits)),
-            known.moments,
-            np.pad(known.trends, ((0, 0), (0, 0), (0, len(content)))),
+        statistics = known._replace(
+            forward=grown(known.forward),
+            backward=grown(known.backward),
+            together=grown(known.together),
+            related=grown(known.related),
+            alike=sparse.vstack([grown(known.alike)[: len(self.items)], links], "csr"),
+            content=np.vstack([known.content, content]),
+            history_factors=padded(known.history_factors),
+            item_factors=padded(known.item_factors),
+            traits=padded(known.traits),
+            trends=np.pad(known.trends, ((0, 0), (0, 0), (0, len(content)))),
         )
         return replace(self, items=backend.library(vectors).vstack([self.items, vectors]), statistics=statistics)
 

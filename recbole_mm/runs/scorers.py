@@ -55,8 +55,9 @@ def unpack_scorer(arrays: Mapping[str, np.ndarray], train: sparse.csr_matrix, fo
 
 
 def _pack_tuples(scorer: Reranked) -> dict[str, Any]:
-    arrays = {}
-    for part, values in zip(_RERANKED, (scorer.timeline, scorer.statistics, scorer.ranker), strict=True):
+    arrays: dict[str, Any] = {}
+    parts: tuple[Any, ...] = scorer.timeline, scorer.statistics, scorer.ranker
+    for part, values in zip(_RERANKED, parts, strict=True):
         for name, array in values._asdict().items():
             arrays |= pack_sparse(f"{part}/{name}", array) if sparse.issparse(array) else {f"{part}/{name}": array}
     return arrays

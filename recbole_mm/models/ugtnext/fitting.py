@@ -31,7 +31,7 @@ def fitted(scorer: Reranked, held_out: sparse.csr_matrix, seed: int) -> Ranker:
     linear, hidden, bias, output = map(torch.from_numpy, untrained(width))
     hidden.normal_(std=0.1, generator=random)
     ranker = Ranker(*(weights.requires_grad_() for weights in (linear, hidden, bias, output)))
-    groups = [{"params": [linear], "weight_decay": 0}, {"params": [hidden, bias, output]}]
+    groups: list[dict] = [{"params": [linear], "weight_decay": 0}, {"params": [hidden, bias, output]}]
     optimizer = torch.optim.AdamW(groups, _RATE, weight_decay=_WEIGHT_DECAY)
     batch_size = max(min(_CANDIDATES_A_STEP // signals.shape[1], len(signals) // _LEAST_BATCHES), 1)
     steps = min(_PASSES * len(signals) // batch_size, _MOST_STEPS)

@@ -172,7 +172,7 @@ def _buffers(tensors: Mapping[str, Tensor]) -> nn.Module:
 
 
 def _whitening(features: Iterable[Tensor], options: UGTNextOptions) -> dict[str, Tensor]:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for number, rows in enumerate(features):
         centre, axes = spectra.whitening(functional.normalize(rows), options.content_size, options.whitening)
         tensors |= {f"centre_{number}": centre, f"axes_{number}": axes.contiguous()}

@@ -48,7 +48,7 @@ def statistics_of(
     together = sparse.csr_matrix(left @ _together(pairs, right))
     related = _strongest(forward + 0.7 * backward + together, _RELATED)
     counts = decayed_counts(users, items, days.max() - days, EASE_DAYS if at_end else np.inf, shape).sqrt()
-    factors = (rows.contiguous().numpy() for rows in spectra.ease_factors(counts, ease_size, ease_penalty))
+    of_history, of_items = (rows.contiguous().numpy() for rows in spectra.ease_factors(counts, ease_size, ease_penalty))
     repeats = np.log((np.bincount(items, minlength=len(content)) + 2) / (popularity + 2))
     traits = np.column_stack([np.log1p(popularity), repeats]).astype(np.float32)
     count = min(_MOMENTS, max(_TREND_CELLS // len(content), 2))
@@ -56,7 +56,9 @@ def statistics_of(
         days.max(keepdims=True) if at_end else np.unique(np.quantile(days, np.linspace(0, 1, count), method="lower"))
     )
     trends = _trends(items, days, moments, len(content))
-    return Statistics(forward, backward, together, related, alike, content, *factors, traits, moments, trends)
+    return Statistics(
+        forward, backward, together, related, alike, content, of_history, of_items, traits, moments, trends
+    )
 
 
 def _transitions(users: np.ndarray, items: np.ndarray, days: np.ndarray, n_items: int) -> sparse.csr_matrix:
