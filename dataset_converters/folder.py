@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from dataset_converters.account import Account
@@ -47,7 +47,9 @@ class RawDataset:
     @property
     def catalogue(self) -> pd.Index:
         """Listed items, then those known only from interactions."""
-        return self.items.index.append(pd.Index(np.asarray(self.interactions["item_id"].unique(), object))).unique()
+        listed = self.items.index
+        active = pd.Index(self.interactions["item_id"].unique()).astype(listed.dtype if len(listed) else object)
+        return listed.append(active).unique() if len(listed) else active
 
 
 def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
@@ -69,8 +71,8 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
             for name, vectors in raw.vectors.items()
         },
     }
-    with atomic_folder(out) as draft:
-        write_log(events, interactions, draft, out.name, keep_events=bool(holdout))
+    with atomic_folder(out) as draft, ThreadPoolExecutor(1) as beside:
+        log = beside.submit(write_log, events, interactions, draft, out.name, keep_events=bool(holdout))
         write_atomic(raw.items.reindex(catalogue).rename_axis("item_id").reset_index(), draft / f"{out.name}.item")
         if len(raw.users):
             users = raw.users.reindex(interactions["user_id"].unique())
@@ -93,6 +95,7 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
             "text_fields": list(texts),
             "vectors": list(raw.vectors),
         }
+        log.result()
         write_yaml(draft / MANIFEST, manifest)
     return counts
 
@@ -125,7 +128,9 @@ def write_log(events: pd.DataFrame, interactions: pd.DataFrame, folder: Path, na
     else:
         write_atomic(interactions, folder / f"{name}.inter")
     if keep_events or events.shape != interactions.shape:
-        events.to_parquet(folder / EVENTS, index=False)
+        # In one group with room for all ids, each id is written once.
+        layout = {"row_group_size": len(events), "dictionary_pagesize_limit": 2**30, "write_statistics": False}
+        events.to_parquet(folder / EVENTS, index=False, use_dictionary=["user_id", "item_id", "split"], **layout)
 
 
 def describe(folder: Path) -> str:

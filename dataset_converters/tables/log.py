@@ -1,6 +1,7 @@
 """Reads a user's own log into the events that count, each with its part of the split."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -39,7 +40,9 @@ def read_log(
     account.left_out(table.path, table.cells)
     if "order" in roles:
         table = _filled_by_order(table, roles)
-    events = pd.DataFrame({f"{role}_id": columns.coded_ids(table.cells[roles[role]]) for role in ("user", "item")})
+    with ThreadPoolExecutor(2) as pool:  # Arrow releases Python's lock
+        users, items = pool.map(columns.coded_ids, [table.cells[roles["user"]], table.cells[roles["item"]]])
+    events = pd.DataFrame({"user_id": users, "item_id": items})
     if "quantity" in roles:
         events["quantity"] = quantities.numbers(table, roles["quantity"]).fillna(1)
     table, events = _without(_rules(table, events, roles, layout), table, events, account)
