@@ -21,9 +21,13 @@ WITHOUT_GRADIENT = {
     "UGT": dict.fromkeys(["*.attentions.*.query.*", "*.attentions.*.key.*"], "a ready-made vector is a single token"),
 }
 SLOW_STARTERS = {"MVGAE"}  # validation stays at chance for several epochs, so they must not stop early
+SMALLER = {
+    "MoRec": {"embedding_size": 32, "transformer_size": 32},
+    "UniSRec": {"embedding_size": 32, "inner_size": 64, "n_experts": 4},
+}
 
 for name in model_names():
-    options = {"use_gpu": True, "stopping_step": 20 if name in SLOW_STARTERS else 5}
+    options = {"use_gpu": True, "stopping_step": 20 if name in SLOW_STARTERS else 5} | SMALLER.get(name, {})
     members = {"model": model_class(name), "options": options, "without_gradient": WITHOUT_GRADIENT.get(name, {})}
     globals()[f"Test{name}"] = type(f"Test{name}", (ModelContract,), members)
 

@@ -13,6 +13,18 @@ models:
     n_heads: 2
     image_size: 32
     patch_size: 8
+  UniSRec:
+    embedding_size: 32
+    n_experts: 4
+    inner_size: 64
+  MoRec:
+    embedding_size: 32
+    start: scratch
+    trainable_tower_layers: 0
+    transformer_size: 32
+    transformer_layers: 1
+    image_size: 32
+    patch_size: 8
   TTHM:
     hidden_size: 32
     patch_size: 8

@@ -67,14 +67,15 @@ class ItemTable(nn.Module):
 
     def _encode(self, items: Tensor) -> Tensor:
         if processes.count() == 1:
-            return self._encode_here(items)
+            return self.encode(items)
         # Each process encodes some, and the sum hands each the others' rows.
         rows, weight = processes.share_of(len(items))
         encoded = self.table.new_zeros(len(items), *self.table.shape[1:])
-        encoded[rows] = self._encode_here(items[rows]) * (weight if rows == slice(None) else 1)
+        encoded[rows] = self.encode(items[rows]) * (weight if rows == slice(None) else 1)
         return processes.summed(encoded)
 
-    def _encode_here(self, items: Tensor) -> Tensor:
+    def encode(self, items: Tensor) -> Tensor:
+        """These items alone, in this process, with an exact gradient. The table stays as it is."""
         chunks = items.split(self.chunk_size)
         if not torch.is_grad_enabled():
             encoded = self.table.new_empty(len(items), *self.table.shape[1:])

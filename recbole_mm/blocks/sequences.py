@@ -1,6 +1,7 @@
 """A causal transformer over histories. One pass gives the state after every event."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
@@ -9,11 +10,18 @@ from torch.nn import functional
 from recbole_mm.blocks.histories import Query
 
 Embed = Callable[[Tensor], Tensor]  # from item numbers to their vectors
+Start = Callable[[Tensor], Tensor]  # fills a matrix with its initial values
+
+
+def dropout_mask(values: Tensor, rate: float) -> Tensor:
+    """Zeros and ones like `values`. Each takes 16 random bits, which on a CPU is several times as fast as `rand`."""
+    words = values.new_empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    draws = words.view(torch.int16)[: values.numel()].view(values.shape)
+    return draws.ge_(int(rate * 2**16) - 2**15).to(values.dtype)
 
 
 def dropped(values: Tensor, rate: float, training: bool) -> Tensor:
-    """Dropout. On a CPU, torch's own takes several times as long to draw its mask."""
-    return values * (torch.rand_like(values) >= rate).div(1 - rate) if training and rate else values
+    return values * dropout_mask(values, rate).div_(1 - rate) if training and rate else values
 
 
 class CausalBlock(nn.Module):
@@ -59,6 +67,36 @@ def causal_mask(items: Tensor) -> Tensor:
     return torch.where(allowed, 0.0, -torch.inf)[:, None]
 
 
+class PositionalEncoder(nn.Module):
+    """SASRec's network: H_k = drop(LN(e_k + Pos_k)), then causal blocks.
+
+    The oldest event has the first position, or with `newest_last`, the newest event has the last.
+    """
+
+    def __init__(self, blocks: list[CausalBlock], length: int, start: Start, *, newest_last: bool = False) -> None:
+        super().__init__()
+        self.blocks, self.norm = nn.ModuleList(blocks), deepcopy(blocks[0].first_norm)
+        self.dropout, self.newest_last = blocks[0].dropout, newest_last
+        self.positions = nn.Parameter(start(torch.empty(length, blocks[0].merge.in_features)))
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                # The maps of queries, keys and values lie in one matrix, and start as three.
+                for part in layer.weight.chunk(3 if any(layer is block.project for block in blocks) else 1):
+                    start(part.detach())
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
+
+    def forward(self, inputs: Tensor, query: Query) -> Tensor:
+        if self.newest_last:
+            positions = self.positions[-inputs.shape[1] :]
+        else:
+            positions = functional.embedding(((query.items > 0).cumsum(1) - 1).clamp(min=0), self.positions)
+        states, mask = dropped(self.norm(inputs + positions), self.dropout, self.training), causal_mask(query.items)
+        for block in self.blocks:
+            states = block(states, mask)
+        return states
+
+
 def by_length(query: Query) -> Iterator[tuple[Tensor, Query]]:
     """The rows that have a history, in groups of like length, each without the padding that all its rows share."""
     lengths = (query.items > 0).sum(1)
@@ -69,25 +107,25 @@ def by_length(query: Query) -> Iterator[tuple[Tensor, Query]]:
         yield rows, Query(query.users[rows], query.items[rows, -longest:], query.times[rows, -longest:])
 
 
-def _states(network: nn.Module, query: Query, embed: Embed) -> Tensor:
-    return network(embed(query.items.flatten()).unflatten(0, query.items.shape), query)
-
-
 def last_states(network: nn.Module, query: Query, items: Tensor) -> Tensor:
     """The state after each whole history, as wide as `items`. It is zero for an empty history."""
     states = items.new_zeros(len(query.items), items.shape[1])
     for rows, group in by_length(query):
-        states[rows] = _states(network, group, lambda numbers: items.index_select(0, numbers))[:, -1].to(states)
+        states[rows] = network(functional.embedding(group.items, items), group)[:, -1].to(states)
     return states
 
 
 def next_items(network: nn.Module, query: Query, last_items: Tensor, embed: Embed) -> tuple[Tensor, Tensor, Tensor]:
     """The state after each real event, the item that followed it, and its row of the query."""
-    found = []
-    for rows, group in by_length(query):
+    found, groups = [], list(by_length(query))
+    events = [group.items[group.items > 0] for _, group in groups]
+    # One call for all groups, since the gradient of each look-up is as large as its table.
+    vectors = embed(torch.cat(events)).split(list(map(len, events)))
+    for (rows, group), own in zip(groups, vectors, strict=True):
         real = (group.items > 0).flatten().nonzero()[:, 0]
+        inputs = own.new_zeros(group.items.numel(), own.shape[1]).index_copy(0, real, own)
         following = torch.cat([group.items[:, 1:], last_items[rows, None]], dim=1)
-        states = _states(network, group, embed).flatten(0, 1).index_select(0, real)
+        states = network(inputs.unflatten(0, group.items.shape), group).flatten(0, 1).index_select(0, real)
         found.append((states, following.flatten()[real], rows[real // following.shape[1]]))
     states, targets, rows = map(torch.cat, zip(*found, strict=True))
     return states, targets, rows

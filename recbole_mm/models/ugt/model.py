@@ -9,7 +9,7 @@ loss = BPR + lambda_c ITC + lambda |X_0|^2                                 (5, 6
 
 import math
 from itertools import combinations
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,15 +23,16 @@ from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.data.new_items import NewItems
-from recbole_mm.model_options import BoundedTemperature, Count, ModelOptions, Size, Weight, require, require_multiple
+from recbole_mm.model_options import BoundedTemperature, Count, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
-from recbole_mm.models.trained import Trained, encode
-from recbole_mm.models.ugt.rescaling import Rescaling, rescaled
+from recbole_mm.models.trained import Trained
+from recbole_mm.models.ugt.raw_content import EncoderOptions, encode_new_items, encoder_groups
+from recbole_mm.models.ugt.rescaling import Rescaling
 from recbole_mm.models.ugt.starts import build_encoder
 from recbole_mm.options import Options
 
 
-class UGTOptions(ModelOptions):
+class UGTOptions(EncoderOptions):
     embedding_size: Size
     reg_weight: Weight  # lambda: squared norm of the batch's ID rows
 
@@ -45,47 +46,9 @@ class UGTOptions(ModelOptions):
     itc_temperature: BoundedTemperature  # its start; it is learned
     itc_with_positive: bool  # false leaves the positive out of the denominator, as the paper prints it
 
-    # Multi-way transformer
-    start: Literal["towers", "scratch", "checkpoint"]
-    transformer_size: Size
-    transformer_layers: Count
-    n_heads: Size
-    encoder_learning_rate: Weight
-    encoder_pace: Weight  # the sliced mode lowers that rate to at most this over the number of slices
-    encoder_mode: Literal["sliced", "exact"]  # exact encodes the whole catalogue at every step
-    encoder_batch_size: Size | None  # items whose activations are held at once; ~ to suit the encoder
-
-    # start: towers
-    trainable_tower_layers: Count  # top layers of each tower to train; more than it has trains all of it
-    tower_learning_rate: Weight
-
-    # start: scratch
-    image_size: Size
-    patch_size: Size
-    vocabulary_size: Size
-
-    # start: checkpoint
-    pretrained_file: str  # a VLMo or BEiT-3 checkpoint
-    pretrained_tokenizer: str  # for BEiT-3, the path of beit3.spm
-
-    # Ablations; the fourth is lambda_c: 0
-    use_transformer: bool
+    # Ablations; the others are use_transformer: false and lambda_c: 0
     attentive_fusion: bool
     unified_gnn: bool
-
-    def check(self) -> None:
-        if not self.use_transformer:
-            return
-        for name, start in ("pretrained_file", "checkpoint"), ("trainable_tower_layers", "towers"):
-            value = getattr(self, name)
-            require(self.start == start or not value, f"{name}={value} needs --start={start}, not {self.start}.")
-        if self.start == "checkpoint":
-            require(self.pretrained_file, "start=checkpoint needs --pretrained_file=PATH, a VLMo or BEiT-3 checkpoint.")
-        else:
-            require_multiple(self, "transformer_size", "n_heads")
-        if self.start == "scratch":
-            require_multiple(self, "image_size", "patch_size")
-            require(self.transformer_layers, "start=scratch needs transformer_layers of at least 1, not 0.")
 
 
 class UGT(MultiModalRecommender):
@@ -175,11 +138,8 @@ class UGT(MultiModalRecommender):
     def with_new_items(trained: Trained, new: NewItems) -> Scorer:
         """An item without edges or ID is a multiple of its fused content."""
         config, weights, table = trained.config, trained.weights, trained.weights["content.table"]
-        content = rescaled(new.content, weights, "rescaling.")
-        encoder = build_encoder(content, config, table.shape[2], weights["content.encoder._extra_state"]["vocabulary"])
-        size = chunk_size(encoder.activations, table.device)
-        modalities = encode(trained.load(encoder, "content.encoder."), new, size)
-        filled = modalities.where(encoder.present[1:, :, None], table[trained.warm_items].mean(0))
+        modalities, present = encode_new_items(trained, new)
+        filled = modalities.where(present[:, :, None], table[trained.warm_items].mean(0))
         shares, width = weights["fusion_logits"].softmax(0)[:, None], UGTOptions.read(config).embedding_size
         margins = trained.scorer.items.shape[1] - width, width - table[0].numel()
         vectors, probes = (
@@ -188,11 +148,7 @@ class UGT(MultiModalRecommender):
         return trained.scorer.with_items(trained.gain(probes) * vectors)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        encoder = {name: weight for name, weight in self.content.named_parameters() if weight.requires_grad}
-        towers = [encoder.pop(name) for name in list(encoder) if ".tower." in name]
-        rate = self.content.stable_rate(self.options.encoder_learning_rate, self.options.encoder_pace)
         return [
             {"params": self.parameters_except(self.content.parameters())},
-            {"params": list(encoder.values()), "lr": rate},
-            {"params": towers, "lr": min(rate, self.options.tower_learning_rate)},
+            *encoder_groups(self.content, self.options),
         ]
