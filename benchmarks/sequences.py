@@ -1,6 +1,6 @@
 """CPU seconds of a training epoch of UniSRec at SASRec's size, beside stock RecBole's SASRec, on one thread.
 
-Both learn from the same targets of a dataset folder with a fixed split, in batches of the same size. SASRec pads every
+Both learn from the same targets of a dataset folder, in batches of the same size. SASRec pads every
 history to one length, so its batches cost alike: some are timed, and their mean is scaled to an epoch.
 """
 
@@ -26,12 +26,13 @@ from recbole_mm.settings import Settings
 from recbole_mm.training.run import loaders
 from recbole_mm.training.trainer import MultiModalTrainer
 
-WIDTH, LENGTH = 64, 50
+Timing = tuple[str, float]  # which batches were timed, and the seconds of an epoch
+STOCK, WIDTH, LENGTH = "Stock RecBole's SASRec", 64, 50
 SHARED = {"n_layers": 2, "n_heads": 2, "inner_size": 256, "train_batch_size": 2048, "use_gpu": False}
 
 
-def stock_epoch(dataset: MultiModalDataset, timed: int) -> tuple[float, int]:
-    """The seconds of an epoch, and its number of batches. RecBole reads the training events from a file of its own."""
+def stock_epochs(dataset: MultiModalDataset, timed: int) -> dict[str, Timing]:
+    """RecBole reads the training events from a file of its own."""
     events = dataset.events
     lines = (
         f"{u}\t{i}\t{n}\n" for n, (u, i) in enumerate(zip(events.users.tolist(), events.items.tolist(), strict=True))
@@ -49,16 +50,31 @@ def stock_epoch(dataset: MultiModalDataset, timed: int) -> tuple[float, int]:
     config = Config("SASRec", "events", config_dict=SHARED | options)
     batches = data_preparation(config, create_dataset(config))[0]
     model = get_model("SASRec")(config, batches._dataset)
-    optimizer, times = torch.optim.Adam(model.parameters()), []
-    for batch in islice(batches, timed + 1):
-        optimizer.zero_grad()
-        model.calculate_loss(batch).backward()
-        optimizer.step()
-        times.append(time.process_time())
-    if len(times) == len(batches):
+    if timed + 1 >= len(batches):
         sys.exit(f"An epoch has only {len(batches)} batches, and the last is short. Lower --batches.")
-    full_batches = len(batches._dataset) / config["train_batch_size"]
-    return (times[-1] - times[0]) / timed * full_batches, len(batches)  # the first only warms up
+    optimizer, full_batches = torch.optim.Adam(model.parameters()), len(batches._dataset) / config["train_batch_size"]
+
+    def epoch() -> Timing:
+        times = []
+        for batch in islice(batches, timed + 1):
+            optimizer.zero_grad()
+            model.calculate_loss(batch).backward()
+            optimizer.step()
+            times.append(time.process_time())
+        seconds = (times[-1] - times[0]) / timed * full_batches  # the first batch only warms up
+        return f"{timed} of {len(batches)}, scaled", seconds
+
+    stock = epoch()
+    keep_freed_memory()  # our trainer calls this, and RecBole's does not
+    return {STOCK: stock, "SASRec with our allocator settings": epoch()}
+
+
+def our_epoch(config: Settings) -> Timing:
+    windows = loaders(config, MultiModalDataset(config))[0]
+    trainer = MultiModalTrainer(config, config.model_class(config, windows.dataset))
+    started = time.process_time()
+    trainer._train_epoch(windows, 0)
+    return f"all {len(windows)}", time.process_time() - started
 
 
 def main() -> None:
@@ -72,23 +88,18 @@ def main() -> None:
     sys.argv[1:] = []  # RecBole's Config reads it
     torch.set_num_threads(1)
     logging.disable(logging.WARNING)
-    keep_freed_memory()  # for both alike
+    options = SHARED | {"embedding_size": WIDTH, "history_length": LENGTH}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        ours = {}
-        for entry in ["", *given.variants]:
-            options = {"embedding_size": WIDTH, "history_length": LENGTH} | dict(w.split("=") for w in entry.split())
-            config = Settings("UniSRec", given.dataset, options=SHARED | options)
-            windows = loaders(config, MultiModalDataset(config))[0]
-            trainer = MultiModalTrainer(config, config.model_class(config, windows.dataset))
-            started = time.process_time()
-            trainer._train_epoch(windows, 0)
-            ours[f"UniSRec {entry}".strip()] = len(windows), time.process_time() - started
-        stock, count = stock_epoch(windows.dataset, given.batches)
+        configs = {
+            entry: Settings("UniSRec", given.dataset, options=options | dict(word.split("=") for word in entry.split()))
+            for entry in ["", *given.variants]
+        }
+        timings = stock_epochs(MultiModalDataset(configs[""]).build()[0], given.batches)
+        timings |= {f"UniSRec {entry}".strip(): our_epoch(config) for entry, config in configs.items()}
     row("Model", "Batches timed", "CPU seconds an epoch", "Times as fast")
     row(*["---"] * 4)
-    row("RecBole's SASRec", f"{given.batches} of {count}, scaled", f"{stock:.1f}", "1.0")
-    for name, (steps, seconds) in ours.items():
-        row(name, f"all {steps}", f"{seconds:.1f}", f"{stock / seconds:.1f}")
+    for name, (timed, seconds) in timings.items():
+        row(name, timed, f"{seconds:.1f}", f"{timings[STOCK][1] / seconds:.1f}")
 
 
 if __name__ == "__main__":
