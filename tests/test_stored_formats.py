@@ -175,3 +175,13 @@ def test_any_changed_or_missing_byte_is_noticed():
         (path := Path(str(number))).write_bytes(damaged)
         with pytest.raises(InputError, match=r"is damaged|later release"):
             dict(TensorFile(path))
+
+
+def test_a_stored_log_of_events_and_its_ugtnext_run_open_whole(moved):
+    run = moved("format-2/next")
+    shutil.copytree(TESTS / "format-2/orders", "data/orders")
+    assert len(check_tested_lists(run).for_history(["i1", "i2"], top=3)) == 3
+    stored = json.loads((run / "result.json").read_text())
+    longer = recbole_mm.resume(run, data_path="data", epochs=3, stopping_step=9)
+    assert (longer.history[:2], len(longer.history)) == (stored["history"], 3)
+    assert longer.breakdown_users["with_repeats"] == 20

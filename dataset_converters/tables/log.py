@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dataset_converters.account import Account
 from dataset_converters.errors import InputError
@@ -57,6 +58,10 @@ def read_log(
     if core > 1:
         outside = ~events.index.to_series().isin(k_core(events, core).index)
         table, events = _without(iter([(f"rows outside the {core}-core", outside)]), table, events, account)
+    read = set(roles.values()) - set(map(roles.get, ("item", "time", "split")))
+    unread = {name: cells for name, cells in table.cells.items() if name not in read}
+    table = replace(table, cells=pd.DataFrame(unread, copy=False))
+    pa.default_memory_pool().release_unused()  # so that the split's sorting can use what those cells took
     events, account.split = _split(table, events, roles, layout)
     account.holdout = layout.holdout or ""
     rest = table.cells[[roles["item"], *(column for column in table.cells if column not in roles.values())]]
