@@ -112,3 +112,12 @@ def test_a_folder_of_a_later_format_is_refused(tmp_path):
     Path("dataset/new/dataset.yaml").write_text("format_version: 99")
     with pytest.raises(InputError, match="Upgrade recbole-mm"):
         load("new")
+
+
+def test_an_item_file_that_spells_ids_as_floats_is_refused():
+    Path("dataset/d").mkdir(parents=True)
+    Path("dataset/d/d.inter").write_text("user_id:token\titem_id:token\na\t7\n")
+    Path("dataset/d/d.item").write_text("item_id:token\n7.0\n")
+    load_col = {"inter": ["user_id", "item_id"], "item": ["item_id"]}
+    with pytest.raises(InputError, match=r"item '7', which d\.item spells differently"):
+        MultiModalDataset(Settings("BPR", "d", options={"load_col": load_col}))

@@ -15,6 +15,7 @@ from recbole.utils import FeatureType
 from scipy import sparse
 
 from dataset_converters.errors import InputError, nearest
+from dataset_converters.tables import columns
 from dataset_converters.tables.interactions import first_of_pairs, pair_numbers
 from recbole_mm.blocks.histories import Histories
 from recbole_mm.data import graph, masks
@@ -256,7 +257,24 @@ class MultiModalDataset(ColumnarDataset):
         if self.item_feat is not None:
             self.item_feat = self.item_feat[~self.item_feat[self.iid_field].isin(chosen)].reset_index(drop=True)
 
+    def _check_spelling_of_items(self) -> None:
+        """A program that read one file's ids as numbers has saved `7` as `7.0`."""
+        if self.item_feat is None:
+            return
+        active, listed = (
+            pd.Series(rows[self.iid_field].dropna().unique()).astype("string[pyarrow]")
+            for rows in (self.inter_feat, self.item_feat)
+        )
+        if any(ids.str.endswith(".0").any() for ids in (active, listed)):
+            unlisted = active[~active.isin(listed)]
+            if len(twins := unlisted[columns.ids(unlisted).isin(columns.ids(listed))]):
+                raise InputError(
+                    f"The interactions have the item '{twins.iloc[0]}', which {self.dataset_name}.item spells "
+                    "differently, as with 7 and 7.0. Ids are text: spell them alike in both files."
+                )
+
     def _data_processing(self) -> None:
+        self._check_spelling_of_items()
         self._drop_negatives()
         if self.benchmark_filename_list and not self.config["repeatable"]:
             self._drop_leaked_pairs()
