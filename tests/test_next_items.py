@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from recbole.quick_start import run_recbole
 from torch.testing import assert_close
 
 import recbole_mm
@@ -132,3 +133,21 @@ def test_one_causal_pass_equals_a_pass_for_each_prefix():
         assert targets[rows == row].tolist() == [*own[0].tolist(), row + 1][1:]
         for end, state in enumerate(states[rows == row], 1):
             assert_close(state, network(table[own[:, :end]], Query(last, own[:, :end], when[:, :end]))[0, -1])
+
+
+def test_a_query_with_a_users_events_gets_that_users_scores(build, shop):
+    model, _ = build("UGTNext", shop, **SMALL)
+    query = model.train_events.query(torch.arange(1, 9), 50)
+    assert_close(model.score_query(query._replace(users=query.users * 0)), model.as_scorer().scores(np.arange(1, 9)))
+
+
+def test_ugtnext_needs_no_content_and_ranks_cold_items_if_it_has_some(train, shop):
+    assert train("UGTNext", shop, modalities="none", **SMALL).breakdown["with_repeats"]["recall@2"] > 0.8
+    assert train("UGTNext", shop, cold_share=0.2, **SMALL).cold.keys() == {"cold", "mixed"}
+
+
+def test_trending_needs_dates_and_our_trainer(train, shop):
+    with pytest.raises(recbole_mm.InputError, match="needs the dates"):
+        train("Trending")
+    with pytest.raises(recbole_mm.InputError, match="own commands"):
+        run_recbole("Trending", "shop", config_dict={"data_path": str(shop.parent)})

@@ -22,6 +22,8 @@ class Trending(Popular, HistoryReader):
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
+        if config["window_days"] is None:  # RecBole's own trainer would never show it the validation events
+            raise InputError(f"{config['model']} runs only in recbole-mm's own commands, such as `recbole-mm train`.")
         if not are_dates(dataset.events.times.numpy()):
             raise InputError(
                 f"{config['model']} needs the dates of events. Convert a log that has them, or use Popular."
