@@ -60,6 +60,11 @@ def test_ugtnext_finds_the_next_item_and_the_repeat(result):
     assert result.breakdown_users == {"known_users": 150, "with_repeats": 150, "new_users": 1, "new_items": 1}
 
 
+def test_a_user_without_a_history_gets_the_trend(result):
+    items = recbole_mm.Recommender(result.folder, as_tested=True).recommend("newcomer", 10)
+    assert all(item.startswith("staple") for item, _ in items)
+
+
 def test_its_lists_follow_the_latest_event(result):
     served, tested = recbole_mm.Recommender(result.folder), recbole_mm.Recommender(result.folder, as_tested=True)
     last = int(walks().query("user == 'u7'")["item"].iloc[-1])

@@ -125,6 +125,8 @@ class Reranked(Scorer):
             ranked = self.ranker.scores(signals)
             scores[block] = first + (ranked.min(axis=1) - first.max(axis=1) - 1)[:, None]
             np.put_along_axis(scores[block], candidates, ranked, axis=1)
+        # With no history, the other signals are only noise.
+        scores[self.timeline.starts[rows] == self.timeline.starts[rows + 1]] = self.statistics.trends[-1, :2].mean(0)
         return backend.like(scores, self.items)
 
     def candidates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

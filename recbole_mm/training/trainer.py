@@ -77,7 +77,7 @@ class MultiModalTrainer(TrainingLoop):
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> Any:
         part = valid_data._dataset
         self._turn_to(part)
-        if self.model.reads_histories:  # it is also asked about repeats, and about users with no history
+        if self.model.reads_histories:  # it is also asked about repeats
             self.model.before_validation(part.events.pairs(part.item_num))
         else:
             trained = sparse.diags(part.train_pairs.getnnz(axis=1).astype(bool).astype(np.float32))

@@ -51,7 +51,7 @@ def fitted(scorer: Reranked, held_out: sparse.csr_matrix, seed: int) -> Ranker:
 def _examples(scorer: Reranked, held_out: sparse.csr_matrix) -> tuple[torch.Tensor, torch.Tensor]:
     """The candidates' signals, for the users who have a held-out item among them, and the weights of those items."""
     counts = held_out.getnnz(axis=1)
-    users, signals, targets = np.flatnonzero(counts), [], []
+    users, signals, targets = np.flatnonzero(counts * np.diff(scorer.timeline.starts)), [], []
     users = users[:: len(users) // _MOST_USERS + 1]
     for rows in np.array_split(users, len(users) // 256 + 1):
         _, chosen, of_chosen = scorer.candidates(rows)
