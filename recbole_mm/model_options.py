@@ -144,5 +144,5 @@ def _in_words(schema: Schema) -> str:
     if schema.get("type") == "array":
         return f"a list with each entry {_in_words(schema.get('items', {}))}"
     kind = _KINDS.get(schema.get("type", ""), "of its declared type")
-    bounds = " and ".join(f"{words} {schema[key]}" for key, words in _BOUNDS.items() if key in schema)
+    bounds = " and ".join(f"{words} {schema[key]:g}" for key, words in _BOUNDS.items() if key in schema)
     return f"{kind} that is {bounds}" if bounds else kind

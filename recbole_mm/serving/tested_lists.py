@@ -26,6 +26,6 @@ class TestedLists:
         ranked = columns[:, : tested.shape[1]]
         own, evaluated = gather(scores, ranked), gather(scores, tested)
         rounding = _ROUNDING * np.abs(own).max(axis=1, keepdims=True, where=np.isfinite(own), initial=0)
-        tied = np.all(np.isclose(own, evaluated, rtol=0, atol=rounding), axis=1)
+        tied = np.all((own - rounding <= evaluated) & (evaluated <= own + rounding), axis=1)
         for row in np.flatnonzero(tied & (ranked != tested).any(axis=1)):
             columns[row] = list(dict.fromkeys([*tested[row].tolist(), *columns[row].tolist()]))[: columns.shape[1]]
