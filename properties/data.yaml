@@ -13,6 +13,7 @@ video_dir: ""                        # a folder of videos named by item id
 frame_count: 4                       # frames taken from a video, evenly spread
 vector_files: {}                     # modality name: file of ready-made vectors
 modalities: []                       # use only these; empty for all that the dataset has, or none
+shuffle_content: false               # gives each item the content of another, to measure what content is worth
 
 # Fields, which TTHM, HERec, MoHINRec, ATTR and SGFD read.
 item_fields: []                      # columns of NAME.item; empty for all that are not content, or none

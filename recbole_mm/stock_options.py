@@ -34,7 +34,7 @@ _FILTERS = """rm_dup_inter val_interval filter_inter_by_user_or_item user_inter_
     eval_args.split eval_args.order eval_args.group_by"""
 _FEATURES = """seq_len numerical_features normalize_field normalize_all discretization unused_col
     alias_of_user_id alias_of_item_id"""
-_CONTENT = """text_fields image_dir image_field video_dir frame_count vector_files modalities
+_CONTENT = """text_fields image_dir image_field video_dir frame_count vector_files modalities shuffle_content
     image_encoder text_encoder max_text_tokens encoder_precision"""
 _FIELDS = "item_fields user_fields bin_count bins_by_field cluster_count"
 _NEGATIVES = " ".join(f"train_neg_sample_args.{key}" for key in ("distribution", "alpha", "dynamic", "candidate_num"))
@@ -73,7 +73,7 @@ def _of_sequences(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, 
 
 
 def _of_the_split(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    protocol, seed = values["eval_args"], "split_seed" * (not values["cold_share"])
+    protocol, seed = values["eval_args"], "split_seed" * (not values["cold_share"] and not values["shuffle_content"])
     if values["benchmark_filename"]:
         reason = "the dataset has a split of its own, which is used as it is. Convert it without one"
         yield f"{_FILTERS} {seed}", reason

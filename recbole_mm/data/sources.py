@@ -24,6 +24,8 @@ from recbole_mm.options import Options, as_list
 
 def gather_content(config: Options, item_ids: list[str]) -> dict[str, Content]:
     """The chosen modalities. Ready-made vectors take the place of raw content of the same name."""
+    if config["shuffle_content"]:
+        item_ids = [item_ids[place] for place in np.random.default_rng(config["split_seed"]).permutation(len(item_ids))]
     sources = _Sources(config, item_ids)
     files = config["vector_files"] or {}
     raw = {"image": sources.has_files("image"), "text": bool(config["text_fields"])}
