@@ -4,6 +4,7 @@ A fixed formula proposes candidates from a user's events, and a small network ra
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -97,11 +98,12 @@ class _Block:
     def counts(self, days: float) -> sparse.csr_matrix:
         return decayed_counts(self.owners, self.items, self.ages, days, self.shape)
 
-    def age_of(self, *, latest: bool) -> np.ndarray:
-        """One more than the days since each user's first or latest event with each item, and 0 without any."""
-        ages = np.full(self.shape, np.inf if latest else 0, np.float32)
-        (np.minimum if latest else np.maximum).at(ages, (self.owners, self.items), (self.ages + 1).astype(np.float32))
-        return np.nan_to_num(ages, copy=False, posinf=0)
+    def age_of(self, *, latest: bool) -> sparse.csr_matrix:
+        """One more than the days since each user's first or latest event with each item."""
+        order = np.arange(len(self.items))[:: -1 if latest else 1]
+        events = order[np.unique((self.owners * self.shape[1] + self.items)[order], return_index=True)[1]]
+        entries = (self.ages[events] + 1).astype(np.float32), (self.owners[events], self.items[events])
+        return sparse.csr_matrix(entries, self.shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +118,10 @@ class Reranked(Scorer):
     @property
     def is_product(self) -> bool:
         return False
+
+    @cached_property
+    def _alike_back(self) -> sparse.csr_matrix:
+        return self.statistics.alike.T.tocsr()
 
     def scores(self, rows: np.ndarray) -> Array:
         """The candidates come first, and the other items follow in the order of their first scores."""
@@ -136,7 +142,7 @@ class Reranked(Scorer):
         recent = block.means((1 + block.steps) ** -0.7 * (1 + block.gaps / 3) ** -0.4)
         direct, near = (known.forward, known.backward, known.together), recent @ known.related
         paths = [recent @ graph for graph in direct]
-        paths += [near @ known.related, recent @ known.alike @ known.related, near @ known.alike.T]
+        paths += [near @ known.related, recent @ known.alike @ known.related, near @ self._alike_back]
         own = block.counts(np.inf)
         ease = (block.counts(EASE_DAYS if len(known.moments) == 1 else np.inf).sqrt() @ known.history_factors) @ (
             known.item_factors.T
@@ -146,7 +152,7 @@ class Reranked(Scorer):
         cosines = (recent @ known.content) @ known.content.T
         moments = (np.searchsorted(known.moments, block.now, side="right") - 1).clip(min=0)
 
-        first = np.log(sum(paths[1:], paths[0]).toarray() + 4 * _FAINT) + 0.7 * known.trends[moments, 1]
+        first = np.log(sum(path.toarray() for path in paths) + 4 * _FAINT) + 0.7 * known.trends[moments, 1]
         first += 4 * cosines + 6 * network + ease * (2 / (ease.max(axis=1, keepdims=True).clip(min=0) + 1e-6))
         chosen = self._chosen(first, own)
 
@@ -154,11 +160,11 @@ class Reranked(Scorer):
             return backend.gather(scores if isinstance(scores, np.ndarray) else scores.toarray(), chosen)
 
         paths += [last @ graph for graph in direct] + [whole @ known.together, whole @ known.alike @ known.related]
-        paths += [history @ known.alike + history @ known.alike.T for history in (last, recent)]
+        paths += [history @ known.alike + history @ self._alike_back for history in (last, recent)]
         counts = [*map(block.counts, _OWN_DAYS), block.age_of(latest=True), block.age_of(latest=False)]
         signals = [
             *map(at, (first, network, ease, cosines)),
-            at((last @ known.content) @ known.content.T),
+            np.stack([known.content[items] @ row for items, row in zip(chosen, last @ known.content, strict=True)]),
             *(np.log1p(at(scores) / _FAINT) for scores in paths),
             *(np.log1p(at(values)) for values in counts),
             *(known.trends[moments[:, None], rate, chosen] for rate in range(3)),
