@@ -11,8 +11,8 @@ from pathlib import Path
 
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.settings import Settings
+from recbole_mm.training.assembly import loaders
 from recbole_mm.training.logs import curves_to
-from recbole_mm.training.run import loaders
 from recbole_mm.training.trainer import MultiModalTrainer
 
 

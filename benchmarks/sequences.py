@@ -23,7 +23,7 @@ from benchmarks.measure import row
 from recbole_mm.allocator import keep_freed_memory
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.settings import Settings
-from recbole_mm.training.run import loaders
+from recbole_mm.training.assembly import loaders
 from recbole_mm.training.trainer import MultiModalTrainer
 
 Timing = tuple[str, float]  # which batches were timed, and the seconds of an epoch

@@ -46,7 +46,7 @@ def measure(model: str, folder: Path, epochs: int, options: dict[str, str]) -> d
 
     from recbole_mm.data.dataset import MultiModalDataset
     from recbole_mm.settings import Settings
-    from recbole_mm.training.run import loaders
+    from recbole_mm.training.assembly import loaders
     from recbole_mm.training.trainer import MultiModalTrainer
 
     given: dict[str, Any] = {"data_path": str(folder.parent), "train_batch_size": BATCH_SIZE, "show_progress": False}

@@ -1,6 +1,7 @@
 # Training and evaluation, above RecBole's own defaults.
 epochs: 300
 stopping_step: 20                    # stop after this many evaluations without progress
+refit: false                         # after the test, train again on all the data, for serving
 metrics: [Recall, NDCG, Precision]
 topk: [10, 20]
 valid_metric: Recall@20

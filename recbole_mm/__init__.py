@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from recbole_mm.serving.export import export
     from recbole_mm.serving.recommender import Recommender
     from recbole_mm.training.run import resume, train
+    from recbole_mm.training.update import update
 
 __version__ = "0.4.0"
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "resume",
     "train",
     "tune",
+    "update",
 ]
 
 _HEAVY = {
@@ -45,6 +47,7 @@ _HEAVY = {
     "resume": "training.run",
     "train": "training.run",
     "tune": "experiments.search",
+    "update": "training.update",
 }
 
 

@@ -155,6 +155,8 @@ class Settings(Config):
                 self._set_train_neg_sample_args()
         if needs_negatives and self["train_neg_sample_args"]["distribution"] == "none":
             raise InputError(f"{self['model']} learns from negatives, so train_neg_sample_args must draw some.")
+        if self["refit"] and self["cold_share"]:
+            raise InputError("refit trains on all the data, and cold_share holds items out. Give one of them.")
         if self["clip_grad_norm"] and "max_norm" not in self["clip_grad_norm"]:
             raise InputError("clip_grad_norm needs a max_norm, as in '{max_norm: 5}'.")
         if self["rm_dup_inter"] is not None:

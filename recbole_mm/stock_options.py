@@ -56,6 +56,8 @@ def _reasons(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]
         yield "gpu_id" * bool(values["gpu_id"]), "use_gpu is off"
     if values["valid_metric"].lower().partition("@")[0] not in smaller_metrics:
         yield "valid_metric_bigger", f"{values['valid_metric']} is better when it is bigger"
+    if is_sequential(model) or model.type == ModelType.CONTEXT:
+        yield "refit", f"it is for making lists, which runs of {model.__name__} cannot do"
     yield from _of_the_split(values)
     yield from _of_training(model, values)
     yield from _of_inputs(model)

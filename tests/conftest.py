@@ -18,7 +18,7 @@ import recbole_mm
 from dataset_converters.demo import generate_demo
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.settings import Settings
-from recbole_mm.training.run import loaders
+from recbole_mm.training.assembly import loaders
 
 hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")

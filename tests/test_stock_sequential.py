@@ -19,7 +19,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.runs.arrays import open_arrays
 from recbole_mm.runs.folder import RunFolder
 from recbole_mm.settings import Settings
-from recbole_mm.training.run import loaders
+from recbole_mm.training.assembly import loaders
 from recbole_mm.training.sequential import SequentialTrainer
 
 N_ITEMS, COLUMNS = 30, ["user_id", "item_id", "timestamp"]

@@ -22,6 +22,7 @@ def _capabilities(model: Any) -> list[str]:
     declared = {
         "It reads histories.": model.reads_histories,
         "It encodes new items.": model.encodes_new_items,
+        "It can be updated.": model.id_tables is not None,
         "It has no vectors to export.": not model.exports_vectors,
     }
     return [sentence for sentence, holds in declared.items() if holds]

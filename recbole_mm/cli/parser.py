@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 Condition = Callable[[argparse.Namespace], object]
 
 PHOTO_OPTIONS = ("--download_photos", "--allow_private_addresses", "--photo_base_url")
-_SWITCH = {"nargs": "?", "const": "true", "type": str.lower, "choices": ("true", "false")}
+SWITCH: dict[str, Any] = {"nargs": "?", "const": "true", "type": str.lower, "choices": ("true", "false")}
 _WEB_OPTIONS: dict[str, dict[str, Any]] = {
     "--base_url": {"default": "", "metavar": "URL", "help": "a mirror of the publisher"},
     "--photo_base_url": {"default": "", "metavar": "URL", "help": "a mirror of Amazon's photo host"},
     "--cache_dir": {"default": "", "metavar": "DIR", "help": "where downloads are kept"},
-    "--download_photos": {"default": "true", "help": "default: true", **_SWITCH},
-    "--allow_private_addresses": {"default": "false", "help": "for photos (default: false)", **_SWITCH},
+    "--download_photos": {"default": "true", "help": "default: true", **SWITCH},
+    "--allow_private_addresses": {"default": "false", "help": "for photos (default: false)", **SWITCH},
 }
 
 

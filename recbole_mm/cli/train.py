@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dataset_converters.errors import InputError
-from recbole_mm.cli.parser import Parser, comma_list
+from recbole_mm.cli.parser import SWITCH, Parser, comma_list
 
 if TYPE_CHECKING:
     from recbole_mm.runs.folder import Result
@@ -18,6 +18,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--model", "-m", help="one of `recbole-mm models`, or of RecBole's own (default: UGT)")
     parser.add_argument("--output_dir", metavar="RUN", help="the run folder (default: a new one in runs)")
     parser.add_argument("--resume", metavar="RUN", help="go on with a run that was stopped")
+    parser.add_argument("--refit", **SWITCH, help="after the test, train again on all the data, for serving")
     parser.set_defaults(run=run)
 
 
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     from recbole_mm import resume, train
     from recbole_mm.blocks import processes
 
-    options = settings_of(arguments, "model", "dataset")
+    options = settings_of(arguments, "model", "dataset", "refit")
     if not arguments.resume:
         result = train(output_dir=arguments.output_dir, **options)
     elif arguments.output_dir and Path(arguments.output_dir).resolve() != Path(arguments.resume).resolve():
@@ -61,6 +62,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def print_result(result: "Result") -> None:
+    from recbole_mm.runs.folder import RunFolder
+
     print(f"{result.model} on {result.dataset}, seed {result.seed}, epoch {result.best_epoch}: {result.folder}")
     names = result.test or result.valid
     rows = {"valid": result.valid, **result.tests}
@@ -81,3 +84,5 @@ def print_result(result: "Result") -> None:
         print(f"{result.model} cannot encode a new item, so cold items took the scores of their content neighbours.")
     if result.cut_off:
         print("The cap on epochs ended the training before validation did. More --epochs may do better.")
+    if RunFolder(result.folder).refit.exists():
+        print("Lists come from a model that was then trained on all the data. These figures are the held-out model's.")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from recbole.data.interaction import cat_interactions
 from recbole.utils import FeatureType
 from scipy import sparse
 
@@ -167,6 +168,18 @@ class MultiModalDataset(ColumnarDataset):
         self._parts = self._parts or self._split()
         return list(self._parts)
 
+    def unsplit(self) -> "MultiModalDataset":
+        """The same users, items and content, with every interaction in the training part."""
+        split = self.build()
+        rows = cat_interactions([part.inter_feat for part in split])
+        whole, *parts = (split[0].copy(own) for own in (rows, rows, rows[:0], rows[:0]))
+        for part in parts:
+            for name in ("events", "earlier_events", "events_so_far"):
+                vars(part).pop(name, None)
+        whole._parts = parts
+        self._link(parts, split[0]._split_events.merged())
+        return whole
+
     @property
     def _in_time(self) -> bool:
         return self.config["eval_args"]["order"] == "TO" and not self.benchmark_filename_list
@@ -184,14 +197,18 @@ class MultiModalDataset(ColumnarDataset):
         train, valid, test = parts
         if not len(train) or not len(valid) + len(test):
             raise InputError("The split leaves nothing to train or to test on. Some users need 3 or more interactions.")
+        self._link(parts, SplitEvents(parts))
+        return parts
+
+    def _link(self, parts: Sequence["MultiModalDataset"], events: SplitEvents) -> None:
+        """Tell each part what is known before it."""
+        train, valid, test = parts
         train.train_pairs = valid.train_pairs = test.train_pairs = train.pairs()
-        events = SplitEvents(parts)
         for number, part in enumerate(parts):
             part._number, part._split_events = number, events
         valid.history, test.history = (
             masks.history(part, train.train_pairs, valid.pairs(), self.config) for part in ("valid", "test")
         )
-        return parts
 
     def _change_feat_format(self) -> None:
         rows = self.inter_feat

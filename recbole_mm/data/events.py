@@ -38,6 +38,14 @@ class SplitEvents:
         users, items, times = map(torch.from_numpy, self._joined(numbers))
         return Histories.of(users, items, times, self.parts[0].user_num)
 
+    def merged(self) -> "SplitEvents":
+        """With all events in the training part. The kind of order stays, as a model's choices were made for it."""
+        merged = SplitEvents(self.parts)
+        events = self._joined(range(len(self.parts)))
+        nothing = Events(*(column[:0] for column in events))
+        merged.order, merged._events = self.order, [events, nothing, nothing]
+        return merged
+
     @cached_property
     def order(self) -> Order:
         earlier, later = self._events[0], self._joined([1, 2])

@@ -1,6 +1,6 @@
 """What every model shares: RecBole's three methods, made from a model's vectors and loss."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -26,6 +26,7 @@ from recbole_mm.data.new_items import NewItems
 from recbole_mm.features import frozen
 from recbole_mm.model_options import FeatureMapOptions, ModelOptions, declare_options
 from recbole_mm.models.trained import Trained, by_neighbours
+from recbole_mm.models.warm_start import Earlier, IdTables, copy_parameters
 from recbole_mm.options import Options
 from recbole_mm.registry import MultiModal
 
@@ -75,6 +76,8 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
         reads_histories: Whether it scores from a query's history. `HistoryRecommender` does.
         encodes_new_items: Whether it has a `with_new_items` of its own.
         exports_vectors: Whether every score is a dot product, so that `export` can write the vectors.
+        id_tables: The parameters that have a row for each user or item. A model that declares them can be updated.
+        chosen_on_validation: The buffers that `before_validation` fits. A refit and an update keep them.
         options: The typed options. A subclass declares its own by annotating this with their class.
         defaults: Default settings, for a subclass with no file in `properties/model`. New names become options.
     """
@@ -84,6 +87,8 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
     reads_histories: ClassVar[bool] = False
     encodes_new_items: ClassVar[bool] = False
     exports_vectors: ClassVar[bool] = True
+    id_tables: ClassVar[IdTables | None] = None
+    chosen_on_validation: ClassVar[tuple[str, ...]] = ()
 
     input_type = InputType.PAIRWISE
     options: ModelOptions
@@ -152,6 +157,32 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
             trained: The stored settings, weights and vectors.
         """
         return {}
+
+    def take_choices(self, weights: Mapping[str, Any]) -> None:
+        """Keep what the validation of another run chose, as this one has none.
+
+        Args:
+            weights: That run's `state_dict`.
+        """
+        for name in self.chosen_on_validation:
+            self.get_buffer(name).copy_(weights[name])
+
+    def warm_start(self, earlier: Earlier) -> None:
+        """Go on from an earlier model's weights. New users and items keep their initial rows.
+
+        Args:
+            earlier: The earlier model, and where it has this dataset's users and items.
+        """
+        copy_parameters(self, earlier.weights, self.earlier_rows(earlier))
+        self.take_choices(earlier.weights)
+
+    def earlier_rows(self, earlier: Earlier) -> dict[str, Tensor]:
+        """For each table whose rows depend on the dataset, each row's place in the earlier model, or -1.
+
+        Args:
+            earlier: The earlier model, and where it has this dataset's users and items.
+        """
+        return earlier.rows(self.id_tables or IdTables())
 
     def start_epoch(self) -> None:
         """Called by our trainer before each epoch."""

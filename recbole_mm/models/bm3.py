@@ -12,6 +12,7 @@ from recbole_mm.blocks.repeats import distinct
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.model_options import Count, Dropout, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -28,6 +29,7 @@ class BM3(MultiModalRecommender):
     """Learns without negatives, by predicting dropped-out copies of its own vectors."""
 
     options: BM3Options
+    id_tables = IdTables(nodes=["ids"])
     reads_negatives = False
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:

@@ -20,6 +20,7 @@ from recbole_mm.blocks.top_k import top_k
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.model_options import BoundedTemperature, Count, ModelOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 _CO_OCCURRENCE_K, _MIN_SHARED = 2, 2
@@ -40,6 +41,7 @@ class DAMRS(MultiModalRecommender):
     """Keeps the content links on which all modalities agree, and down-weights interactions that they do not support."""
 
     options: DAMRSOptions
+    id_tables = IdTables(nodes=["ids"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

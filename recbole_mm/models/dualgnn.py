@@ -18,6 +18,7 @@ from recbole_mm.blocks.sparse import Redrawn
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.model_options import Count, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -33,6 +34,7 @@ class DualGNN(MultiModalRecommender):
     """A LightGCN for each modality, weighted by each user, and a graph of users with shared items."""
 
     options: DualGNNOptions
+    id_tables = IdTables(users=["modality_weights", "preferences.*"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

@@ -13,6 +13,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features.item_graphs import frozen_item_graph
 from recbole_mm.model_options import Count, Dropout, FeatureMapOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -31,6 +32,7 @@ class FREEDOM(MultiModalRecommender):
     """LightGCN on a denoised user-item graph, plus a frozen graph of items with similar content."""
 
     options: FREEDOMOptions
+    id_tables = IdTables(nodes=["ids"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

@@ -15,6 +15,7 @@ from recbole_mm.blocks.edges import Edges, Weighted
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.model_options import Count, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -30,6 +31,7 @@ class GRCN(MultiModalRecommender):
     """Weighs each interaction by how well the item's content suits the user, then convolves."""
 
     options: GRCNOptions
+    id_tables = IdTables(users=["preferences.*"], nodes=["ids", "trust"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

@@ -22,6 +22,7 @@ from recbole_mm.features.item_graphs import modality_weights
 from recbole_mm.model_options import ModelOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.models.trained import Trained
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -36,6 +37,7 @@ class ItemKNNCBF(MultiModalRecommender):
     """Sums an item's content similarities to the user's items. Nothing is trained."""
 
     options: ItemKNNCBFOptions
+    id_tables = IdTables()
     reads_negatives = False
     exports_vectors = False
 

@@ -14,6 +14,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features.item_graphs import content_neighbours
 from recbole_mm.model_options import Count, FeatureMapOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -31,6 +32,7 @@ class LATTICE(MultiModalRecommender):
     """Learns a graph of items from their content, and adds it to a user-item GCN."""
 
     options: LATTICEOptions
+    id_tables = IdTables(nodes=["ids"])
     present: Tensor
     first_columns: Tensor
     first_weights: Tensor

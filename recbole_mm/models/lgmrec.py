@@ -17,6 +17,7 @@ from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.model_options import BoundedTemperature, Count, Dropout, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -39,6 +40,7 @@ class LGMRec(MultiModalRecommender):
     """Adds to LightGCN the content of near nodes, and that of far ones through a few learned hyperedges."""
 
     options: LGMRecOptions
+    id_tables = IdTables(nodes=["ids"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

@@ -19,6 +19,7 @@ from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.model_options import Dropout, FeatureMapOptions, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 _ATTENTION_DAMPING = 100
@@ -38,6 +39,7 @@ class LightGT(MultiModalRecommender):
     """Attention over the content of a user's items, with graph vectors as position codes."""
 
     options: LightGTOptions
+    id_tables = IdTables(users=["preferences"], nodes=["ids"])
     starts: Tensor
     history: Tensor
 

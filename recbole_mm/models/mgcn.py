@@ -16,6 +16,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features.item_graphs import knn_graph
 from recbole_mm.model_options import Count, FeatureMapOptions, Positive, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -34,6 +35,7 @@ class MGCN(MultiModalRecommender):
     """Gates item IDs by content, spreads them over content graphs, and fuses the views by behaviour."""
 
     options: MGCNOptions
+    id_tables = IdTables(nodes=["ids"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

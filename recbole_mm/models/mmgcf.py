@@ -17,6 +17,7 @@ from recbole_mm.blocks import graphs, layers, losses
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.model_options import Count, Dropout, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -33,6 +34,7 @@ class MMGCF(MultiModalRecommender):
     """LightGCN whose item vectors are joined with their content after propagation."""
 
     options: MMGCFOptions
+    id_tables = IdTables(nodes=["ids"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

@@ -19,6 +19,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features.item_graphs import modality_weights
 from recbole_mm.model_options import Count, Dropout, FeatureMapOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -36,6 +37,7 @@ class MMGCL(MultiModalRecommender):
     """A LightGCN for each modality, with a contrast on graphs that have lost edges or nodes."""
 
     options: MMGCLOptions
+    id_tables = IdTables(users=["channels.users"], items=["channels.items"])
     pair_of_edge: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:

@@ -19,6 +19,7 @@ from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.model_options import FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -34,6 +35,7 @@ class MMGCN(MultiModalRecommender):
     """A graph convolution network for each modality, joined by one table of IDs."""
 
     options: MMGCNOptions
+    id_tables = IdTables(users=["branches.*.users"], nodes=["ids"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

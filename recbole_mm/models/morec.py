@@ -27,9 +27,10 @@ from recbole_mm.models.base import Batch
 from recbole_mm.models.history import HistoryOptions
 from recbole_mm.models.sequence import SequenceRecommender
 from recbole_mm.models.trained import Trained
-from recbole_mm.models.ugt.raw_content import EncoderOptions, encode_new_items, encoder_groups
+from recbole_mm.models.ugt.raw_content import EncoderOptions, encode_new_items, encoder_groups, word_rows
 from recbole_mm.models.ugt.rescaling import Rescaling
 from recbole_mm.models.ugt.starts import build_encoder
+from recbole_mm.models.warm_start import Earlier, IdTables
 from recbole_mm.options import Options
 
 
@@ -61,6 +62,7 @@ class MoRec(SequenceRecommender):
     """SASRec over an encoder of raw content, trained end to end."""
 
     options: MoRecOptions
+    id_tables = IdTables()
     present: Tensor
     popularity: Tensor
 
@@ -122,6 +124,9 @@ class MoRec(SequenceRecommender):
         odds = (self.popularity > 0).float().expand(len(slots), -1)
         odds = odds * torch.ones_like(odds).scatter_(1, slots, 1e-12)
         return odds.multinomial(slots.shape[1] - 1, replacement=True) * (slots[:, :-1] > 0)
+
+    def earlier_rows(self, earlier: Earlier) -> dict[str, Tensor]:
+        return super().earlier_rows(earlier) | word_rows(self.content, earlier)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         rest = self.parameters_except(self.content.parameters())

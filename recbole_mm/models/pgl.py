@@ -20,6 +20,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features.item_graphs import frozen_item_graph
 from recbole_mm.model_options import Count, Dropout, FeatureMapOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 _SMALLEST_ENTRY = 1e-3
@@ -43,6 +44,7 @@ class PGL(MultiModalRecommender):
     """Trains on a principal subgraph, with item vectors made of content alone."""
 
     options: PGLOptions
+    id_tables = IdTables(users=["users"], items=["project.*.features"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

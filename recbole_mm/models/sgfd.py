@@ -33,6 +33,7 @@ class SGFD(GRCN):
     """GRCN whose feature maps learn from deeper teachers that predict each item's category."""
 
     options: SGFDOptions
+    id_tables = None  # its classes are numbered anew for each dataset
     reads_fields = True
     labels: Tensor
 

@@ -16,6 +16,7 @@ from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.model_options import Count, FeatureMapOptions, Positive, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -31,6 +32,7 @@ class SLMRec(MultiModalRecommender):
     """A LightGCN for each modality, trained by in-batch softmax and by aligning modalities with the IDs."""
 
     options: SLMRecOptions
+    id_tables = IdTables(users=["channels.users"], items=["channels.items"])
     reads_negatives = False
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:

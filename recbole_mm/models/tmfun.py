@@ -18,6 +18,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features.item_graphs import knn_graph
 from recbole_mm.model_options import Count, FeatureMapOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -35,6 +36,7 @@ class TMFUN(MultiModalRecommender):
     """Fuses graphs of item content in three steps of attention, and aligns them by contrast."""
 
     options: TMFUNOptions
+    id_tables = IdTables(nodes=["ids"])
     present: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:

@@ -25,6 +25,7 @@ from recbole_mm.models.base import Batch
 from recbole_mm.models.history import HistoryOptions
 from recbole_mm.models.sequence import SequenceRecommender
 from recbole_mm.models.trained import Trained
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 _start = partial(nn.init.normal_, std=0.02)
@@ -89,6 +90,7 @@ class UniSRec(SequenceRecommender):
     """SASRec over frozen features, which a mixture of experts whitens."""
 
     options: UniSRecOptions
+    id_tables = IdTables(items=["ids"])
     features: Tensor
     warm_items: Tensor
 

@@ -14,6 +14,7 @@ from recbole_mm.data.new_items import NewItems
 from recbole_mm.model_options import FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.models.trained import Trained
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -26,6 +27,7 @@ class VBPR(MultiModalRecommender):
     """Matrix factorisation whose item vectors are extended by a map of their features."""
 
     options: VBPROptions
+    id_tables = IdTables(users=["users"], items=["items"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

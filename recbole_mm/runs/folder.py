@@ -58,6 +58,10 @@ class Result:
         breakdown: After a split by time or leave-one-out, the test metrics of `known_users`, `new_users` and
             `new_items`, and with nothing hidden, `with_repeats` or `unmasked`. A view without users is left out.
         breakdown_users: The number of users in each of these views.
+        on_all_data: Whether nothing was held out, as in an update or a run's `refit` folder. There are then no
+            metrics, and `best_epoch` is the one that the validation of the first run chose.
+        updated_from: After `update`, the name of the earlier run.
+        changes: After `update`, the numbers of `new_users`, `new_items`, `withdrawn_users` and `withdrawn_items`.
     """
 
     folder: Path
@@ -81,6 +85,9 @@ class Result:
     encoders: dict[str, str] = field(default_factory=dict)
     breakdown: dict[str, dict[str, float]] = field(default_factory=dict)
     breakdown_users: dict[str, int] = field(default_factory=dict)
+    on_all_data: bool = False
+    updated_from: str = ""
+    changes: dict[str, int] = field(default_factory=dict)
 
     @property
     def tests(self) -> dict[str, dict[str, float]]:
@@ -95,7 +102,7 @@ class RunFolder:
         self.settings, self.result = path / "settings.yaml", path / "result.json"
         self.best, self.last = path / "best.pt", path / "last.pt"
         self.ids, self.per_user = path / "ids.json", path / "per_user.npz"
-        self.identity = path / "identity.json"
+        self.identity, self.refit = path / "identity.json", path / "refit"
         self.log, self.tensorboard = path / "log.txt", path / "tensorboard"
 
     @classmethod
@@ -112,6 +119,10 @@ class RunFolder:
         if folder.ids.exists():
             folder.read_json(folder.ids)  # refuses a later format before its settings are misread
         return folder
+
+    def served(self) -> "RunFolder":
+        """The run that makes the lists: the refitted one within this folder, if there is one."""
+        return RunFolder.existing(self.refit) if self.refit.exists() else self
 
     @property
     def scores(self) -> Path:
@@ -131,7 +142,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path} already holds a run. Go on with --resume={self.path}, or choose another --output_dir."
             )
-        files = [*self.results, self.best, self.last, self.ids, self.identity, self.log, self.tensorboard]
+        files = [*self.results, self.best, self.last, self.ids, self.identity, self.log, self.tensorboard, self.refit]
         if taken := next(filter(Path.exists, files), None):
             raise InputError(f"A run in {self.path} would overwrite {taken}. Choose another --output_dir.")
 
@@ -141,6 +152,10 @@ class RunFolder:
             with atomic_folder(unused_path(self.path / "earlier")) as draft:
                 for file in filter(Path.exists, [*self.results, self.best, self.settings, self.ids, self.identity]):
                     shutil.copyfile(file, draft / file.name)
+                if self.refit.exists():
+                    shutil.copytree(self.refit, RunFolder(draft).refit)
+        if self.refit.exists():
+            shutil.rmtree(self.refit)
         # The hidden files are drafts that a kill left.
         for file in (*self.results, *self.path.glob(".*.pt.*.tmp"), *self.path.glob(".*.safetensors.*.tmp")):
             file.unlink(missing_ok=True)

@@ -63,7 +63,7 @@ class Recommender:
         include_unlisted: bool = False,
         data_path: Path | str | None = None,
     ) -> None:
-        self.run = stored = StoredRun(run, data_path)
+        self.run = stored = StoredRun(run, data_path, refitted=not as_tested)
         self.user_ids, self.item_ids = stored.user_ids, list(stored.item_ids)
         self._rows = {user: row for row, user in enumerate(self.user_ids, 1)}
         self._columns = {item: column for column, item in enumerate(self.item_ids, 1)}

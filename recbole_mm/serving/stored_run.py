@@ -40,8 +40,8 @@ class Card(NamedTuple):
 class StoredRun:
     """Matrices and vectors are in RecBole's numbers: entry n of `user_ids` is row n + 1."""
 
-    def __init__(self, path: Path | str, data_path: Path | str | None = None) -> None:
-        self.folder = RunFolder.existing(path)
+    def __init__(self, path: Path | str, data_path: Path | str | None = None, *, refitted: bool = False) -> None:
+        self.folder = RunFolder.existing(path).served() if refitted else RunFolder.existing(path)
         self.moved = {"data_path": str(data_path)} if data_path else {}
         self.settings = read_yaml(self.folder.settings)
         self.snapshot = self._snapshot()

@@ -35,6 +35,7 @@ _MODALITIES = ("audio", "image+text", "image+text+audio")
 class _Data(NamedTuple):
     planted: Path
     other_features: Path  # the same interactions
+    grown: Path
     ragged: Path
     cache: Path
 
@@ -48,7 +49,8 @@ class _Run(NamedTuple):
 def _session_data(base: Path) -> _Data:
     root = Path(tempfile.mkdtemp(prefix="contract", dir=base))
     planted, other = (datasets.write_planted(root / str(seed) / "planted", seed) for seed in (1, 2))
-    return _Data(planted, other, datasets.write_ragged(root / "demo"), root / "cache")
+    grown = datasets.write_planted(root / "grown" / "planted", 1, grown=True)
+    return _Data(planted, other, grown, datasets.write_ragged(root / "demo"), root / "cache")
 
 
 _runs: dict[tuple[Any, ...], _Run] = {}  # of one subclass at a time, so that its checks share them
@@ -68,7 +70,7 @@ class ModelContract:
             anything, and each value is the reason.
     """
 
-    model: ClassVar[type]
+    model: ClassVar[Any]
     options: ClassVar[Mapping[str, Any]] = {}
     epochs: ClassVar[int] = 20
     min_recall: ClassVar[float] = 0.7
@@ -142,6 +144,20 @@ class ModelContract:
         """All that training changes is in the checkpoint."""
         stopped = shutil.copytree(self._run().result.folder, "stopped")
         assert recbole_mm.resume(stopped, epochs=2).history == self._run(self.epochs).result.history[:2]
+
+    def test_an_update_keeps_what_it_learned(self) -> None:
+        """With `id_tables`, its weights follow their ids into a grown dataset. Without them, it is refused."""
+        folder = self._run(self.epochs).result.folder
+        if self.model.id_tables is None:
+            with pytest.raises(recbole_mm.InputError, match="cannot start from an earlier run"):
+                recbole_mm.update(folder, self._data.grown)
+            return
+        lists = recbole_mm.Recommender(recbole_mm.update(folder, self._data.grown, epochs=0).folder).recommend_many(
+            top=5
+        )
+        assert (
+            np.mean([(int(user[1:]) - int(item)) % N_GROUPS == 0 for user, items in lists for item, _ in items]) > 0.7
+        )
 
     @pytest.mark.parametrize("modalities", _MODALITIES)
     def test_its_gradients_are_finite(self, modalities: str) -> None:

@@ -31,12 +31,13 @@ def planted_features(seed: int) -> dict[str, np.ndarray]:
     }
 
 
-def write_planted(folder: Path, feature_seed: int) -> Path:
+def write_planted(folder: Path, feature_seed: int, *, grown: bool = False) -> Path:
     """Write a dataset in which user u has seven items of group u mod `N_GROUPS`, and no others.
 
     Args:
         folder: The dataset folder to make.
         feature_seed: Goes to `planted_features`. The interactions do not depend on it.
+        grown: Adds a user and an item, and turns the order of the rows round, so that every id gets another number.
 
     Returns:
         `folder`.
@@ -47,7 +48,11 @@ def write_planted(folder: Path, feature_seed: int) -> Path:
         for user in range(N_USERS)
         for item in random.choice(ids[user % N_GROUPS :: N_GROUPS], 7, replace=False)
     ]
-    vectors = {name: Vectors(ids, rows) for name, rows in planted_features(feature_seed).items()}
+    features = planted_features(feature_seed)
+    if grown:
+        ids, pairs = [*ids, str(N_ITEMS)], [(f"u{N_USERS}", "0"), (f"u{N_USERS}", str(N_ITEMS)), *pairs[::-1]]
+        features = {name: np.vstack([rows, rows[:1]]) for name, rows in features.items()}
+    vectors = {name: Vectors(ids, rows) for name, rows in features.items()}
     rows = pd.DataFrame(pairs, columns=["user_id", "item_id"])
     write_folder(RawDataset("synthetic: planted", rows, vectors=vectors), folder)
     return folder

@@ -82,11 +82,17 @@ class TrainingLoop(Trainer):
                 self._save_checkpoint(epoch)
             if self.resume_file:
                 checkpoint.save(self._state(epoch) | self._resumable(train_data), self.resume_file)
-            self._report(verbose, improved)
+            self._report(verbose, improved and saved)
             if callback_fn and self.valid_metric in self.history[-1]:
                 callback_fn(epoch, self.history[-1][self.valid_metric])
         self.tensorboard.flush()
         return self.best_valid_score, self.best_valid_result
+
+    def fit_for(self, epochs: int, train_data: Any) -> None:
+        """Train without validation, and save only the last weights."""
+        self.epochs, self.best_epoch, self.resume_file = epochs, epochs, None
+        self.fit(train_data, saved=False, show_progress=self.config["show_progress"])
+        checkpoint.save(self._state(epochs - 1), self.saved_model_file)
 
     @property
     def finished(self) -> bool:

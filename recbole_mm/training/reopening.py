@@ -1,6 +1,6 @@
 """Brings a stored run back together with its settings and its dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,18 @@ from recbole_mm.training.identity import Identity
 from recbole_mm.training.snapshot import write_snapshot
 
 
-def stored_settings(folder: RunFolder, options: Mapping[str, Any], config_files: Sequence[Path | str] = ()) -> Settings:
+def stored_settings(
+    folder: RunFolder,
+    options: Mapping[str, Any],
+    config_files: Sequence[Path | str] = (),
+    *,
+    without: Collection[str] = (),
+) -> Settings:
     """The run's own settings, below these. Options that its release accepted and ignored stay without effect."""
-    stored, options = read_yaml(folder.settings), dict(options)
+    stored, options = (
+        {name: value for name, value in read_yaml(folder.settings).items() if name not in without},
+        dict(options),
+    )
     if folder.ids.exists() and not folder.identity.exists():
         stored = migrations.settings_from_0_3(stored)
     given = {name for name, value in options.items() if value != stored.get(name)}

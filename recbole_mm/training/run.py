@@ -1,51 +1,45 @@
 """One run, from settings to `result.json`."""
 
 import logging
-import platform
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
-from recbole.data import data_preparation
 from recbole.utils import init_seed
 
-import recbole_mm
 from dataset_converters.errors import InputError
 from dataset_converters.files import read_yaml, write_yaml
 from recbole_mm.blocks import processes
-from recbole_mm.data.content import ReadyVectors
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.defaults import SYNTHETIC, source_of
 from recbole_mm.features import usage
 from recbole_mm.ownership import locked
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.settings import Settings
-from recbole_mm.stock_sequential import is_sequential
-from recbole_mm.training import checkpoint, reopening, sequential
-from recbole_mm.training.batches import batches_for, has_plain_negatives
+from recbole_mm.training import checkpoint, reopening
+from recbole_mm.training.assembly import build_trainer, loaders
+from recbole_mm.training.batches import has_plain_negatives
 from recbole_mm.training.breakdown import breakdown
 from recbole_mm.training.cold import chance_recall, cold_targets, cold_tests
 from recbole_mm.training.cold_users import ColdUsers
+from recbole_mm.training.description import described, feature_sources
 from recbole_mm.training.identity import PLACES, Identity
-from recbole_mm.training.logs import curves_to, logging_to
+from recbole_mm.training.logs import logging_to
 from recbole_mm.training.loop import TrainingLoop
 from recbole_mm.training.ranking import Ranking, means
+from recbole_mm.training.refit import refit
 from recbole_mm.training.shared import SharedData
 from recbole_mm.training.snapshot import write_snapshot
-from recbole_mm.training.stock_trainer import StockTrainer
-from recbole_mm.training.trainer import MultiModalTrainer
 
 logger = logging.getLogger(__name__)
 
-_BUDGET = ("epochs", "stopping_step")
+_CHANGEABLE = ("epochs", "stopping_step", "refit")
 
 
 def train(
@@ -63,7 +57,8 @@ def train(
         dataset: A dataset's name or the path of its folder. The default is the synthetic `demo`.
         config_files: YAML files of settings. A later one overrides an earlier one.
         output_dir: The run folder, which must be new or empty. The default is a new folder under `runs`.
-        **options: Settings, which override those of the files.
+        **options: Settings, which override those of the files. With `refit=True`, the model that makes lists is
+            trained again on all the data.
 
     Returns:
         The figures that the run folder's `result.json` holds.
@@ -100,7 +95,7 @@ def resume(run: Path | str, *, config_files: Sequence[Path | str] = (), **option
     Args:
         run: The run folder.
         config_files: YAML files of settings.
-        **options: New values of `epochs` and `stopping_step`, or of settings that name a place or a device.
+        **options: New values of `epochs`, `stopping_step` and `refit`, or of settings that name a place or a device.
 
     Returns:
         The figures that the run folder's `result.json` holds.
@@ -113,7 +108,7 @@ def resume(run: Path | str, *, config_files: Sequence[Path | str] = (), **option
     config = reopening.stored_settings(folder, options, config_files)
     changed = [name for name, value in config.resolved().items() if name not in PLACES and value != stored.get(name)]
     for name in changed:
-        if name not in _BUDGET:
+        if name not in _CHANGEABLE:
             raise InputError(f"{run} was started with {name}={stored.get(name)}. Leave it so, or start a new run.")
     with processes.joined():
         if processes.rank():
@@ -163,17 +158,14 @@ def run_in(folder: RunFolder, config: Settings, data: SharedData | None = None, 
             cold_targets(config, parts[0])  # refuses too small a share before any training
         if folder.last.exists():
             reopening.check_unchanged(folder, config, dataset)
-        described = _described(folder, config, dataset)
+        known = described(folder, config, dataset)
 
-        init_seed(config["seed"], config["reproducibility"])
-        build = sequential.build if is_sequential(config.model_class) else config.model_class
-        model = build(config, train_data._dataset).to(config["device"])
-        trainer = _trainer(config, model, folder)
+        trainer = build_trainer(config, train_data, folder)
         if folder.last.exists():
             trainer.resume_checkpoint(folder.last)
             if trainer.best_epoch:
                 checkpoint.load(folder.best)  # it will be tested, unless a later epoch beats it
-            if trainer.finished and folder.result.exists():
+            if trainer.finished and folder.result.exists() and config["refit"] == folder.refit.exists():
                 return _left_finished(folder, config)
         folder.make_way()
         write_yaml(folder.settings, config.resolved())
@@ -182,57 +174,23 @@ def run_in(folder: RunFolder, config: Settings, data: SharedData | None = None, 
         folder.write_ids(dataset.user_ids, dataset.item_ids)
 
         _, valid = trainer.fit(train_data, valid_data, show_progress=config["show_progress"])
+        known = replace(known, best_epoch=trainer.best_epoch, encoders=feature_sources(config, parts[0], encoders))
         result = replace(
-            described,
-            best_epoch=trainer.best_epoch,
+            deepcopy(known),  # the test fills in its dictionaries
             valid=valid or trainer.evaluate(valid_data) or {},
             seconds=trainer.seconds,
             history=trainer.history,
             cut_off=trainer.cut_off,
-            encoders=_feature_sources(config, parts[0], encoders),
         )
         if test:
             _test(folder, trainer, parts, test_data, result)
-            identity.with_encoders(encoders, config).write(folder)  # the test on cold items may have read more
+            identity = identity.with_encoders(encoders, config)  # the test on cold items may have read more
+            identity.write(folder)
+            if config["refit"]:
+                del trainer, train_data  # two models at once would double the peak of memory
+                refit(folder, config, dataset, known, identity)
             folder.write_result(result)
         return result
-
-
-def _described(folder: RunFolder, config: Settings, dataset: MultiModalDataset) -> Result:
-    """All of the result that is known before training. It also says so in the log."""
-    counts = {"users": dataset.user_num - 1, "items": dataset.item_num - 1, "interactions": dataset.inter_num}
-    source = source_of(Path(config["data_path"]))
-    sizes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    synthetic = " (synthetic)" * source.startswith(SYNTHETIC)
-    logger.info("%s on %s%s: %s.", config["model"], config["dataset"], synthetic, sizes)
-    encodes_new_items = is_multi_modal(config.model_class) and config.model_class.encodes_new_items
-    return Result(
-        folder.path,
-        config["model"],
-        config["dataset"],
-        config["seed"],
-        counts,
-        best_epoch=0,
-        valid={},
-        test={},
-        seconds={},
-        history=[],
-        versions={"recbole-mm": recbole_mm.__version__} | {name: version(name) for name in ("recbole", "torch")},
-        hardware=_hardware(config["device"]),
-        source=source,
-        cold_by_neighbours=bool(config["cold_share"]) and not encodes_new_items,
-    )
-
-
-def _feature_sources(config: Settings, dataset: MultiModalDataset, read: Collection[str]) -> dict[str, str]:
-    sources = {}
-    for name, content in dataset.content.items() if is_multi_modal(config.model_class) else ():
-        options = ("pretrained_file", "text_encoder" if name == "text" else "image_encoder")
-        if isinstance(content, ReadyVectors):
-            sources[name] = str(config["vector_files"][name])
-        elif option := next((option for option in options if option in read), None):
-            sources[name] = str(config[option])
-    return sources
 
 
 @contextmanager
@@ -268,36 +226,3 @@ def _test(folder: RunFolder, trainer: TrainingLoop, parts: list[MultiModalDatase
     for name, cold in cold_tests(config, model, scorer, parts[0], parts[2]).items():
         folder.write_per_user(cold.per_user, name)
         result.cold[name], result.chance[name] = cold.means, cold.chance
-
-
-def _hardware(device: torch.device) -> str:
-    processor = (
-        f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
-    )
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else processor
-
-
-def loaders(config: Settings, dataset: MultiModalDataset) -> tuple[Any, Any, Any]:
-    """Training, validation and test data. RecBole's own loaders, slow to build, are made only where needed."""
-    full = [mode == "full" for mode in config["eval_args"]["mode"].values()]
-    if is_multi_modal(config.model_class) and has_plain_negatives(config) and all(full):
-        train_part, *held_out = dataset.build()
-        batches = batches_for(config, config.model_class, train_part)
-        return batches, *(Ranking(config, part) for part in held_out)  # type: ignore[return-value]
-    train_data, valid_data, test_data = data_preparation(config, dataset)
-    if is_sequential(config.model_class):
-        train_data, valid_data, test_data = sequential.loaders(config, train_data, valid_data, test_data)
-    return (
-        train_data,
-        Ranking(config, valid_data._dataset) if full[0] else valid_data,
-        Ranking(config, test_data._dataset) if full[1] else test_data,
-    )
-
-
-def _trainer(config: Settings, model: Any, folder: RunFolder) -> TrainingLoop:
-    config["checkpoint_dir"] = str(folder.path)
-    stock = sequential.SequentialTrainer if is_sequential(model) else StockTrainer
-    with curves_to(folder.tensorboard):
-        trainer = (MultiModalTrainer if is_multi_modal(type(model)) else stock)(config, model)
-    trainer.saved_model_file, trainer.resume_file = str(folder.best), folder.last
-    return trainer

@@ -26,9 +26,10 @@ from recbole_mm.data.new_items import NewItems
 from recbole_mm.model_options import BoundedTemperature, Count, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.models.trained import Trained
-from recbole_mm.models.ugt.raw_content import EncoderOptions, encode_new_items, encoder_groups
+from recbole_mm.models.ugt.raw_content import EncoderOptions, encode_new_items, encoder_groups, word_rows
 from recbole_mm.models.ugt.rescaling import Rescaling
 from recbole_mm.models.ugt.starts import build_encoder
+from recbole_mm.models.warm_start import Earlier, IdTables
 from recbole_mm.options import Options
 
 
@@ -55,6 +56,7 @@ class UGT(MultiModalRecommender):
     """A multi-way transformer over raw images and text, trained end to end through a unified GNN."""
 
     options: UGTOptions
+    id_tables = IdTables(nodes=["ids"])
     present: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
@@ -146,6 +148,9 @@ class UGT(MultiModalRecommender):
             functional.pad((rows * shares).flatten(1), margins) for rows in (filled, table[trained.probes])
         )
         return trained.scorer.with_items(trained.gain(probes) * vectors)
+
+    def earlier_rows(self, earlier: Earlier) -> dict[str, Tensor]:
+        return super().earlier_rows(earlier) | word_rows(self.content, earlier)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [

@@ -1,15 +1,19 @@
 """The options, learning rates and new items of a trainable content encoder. UGT and MoRec share them."""
 
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
+import torch
 from torch import Tensor
 
 from recbole_mm.blocks.item_table import ItemTable, chunk_size
 from recbole_mm.data.new_items import NewItems
 from recbole_mm.model_options import Count, ModelOptions, Size, Weight, require, require_multiple
 from recbole_mm.models.trained import Trained, encode
+from recbole_mm.models.ugt.content_encoder import ContentEncoder
+from recbole_mm.models.ugt.embedders import WordEmbedder
 from recbole_mm.models.ugt.rescaling import rescaled
 from recbole_mm.models.ugt.starts import build_encoder
+from recbole_mm.models.warm_start import Earlier, matches
 
 
 class EncoderOptions(ModelOptions):
@@ -74,3 +78,17 @@ def encode_new_items(trained: Trained, new: NewItems) -> tuple[Tensor, Tensor]:
     encoder = build_encoder(content, trained.config, table.shape[2], vocabulary)
     size = chunk_size(encoder.activations, table.device)
     return encode(trained.load(encoder, "content.encoder."), new, size), encoder.present[1:]
+
+
+def word_rows(content: ItemTable, earlier: Earlier) -> dict[str, Tensor]:
+    """A vocabulary that was made from the catalogue changes with it, and so does the length of the longest text."""
+    rows, vocabulary = {}, cast(ContentEncoder, content.encoder).vocabulary
+    for name, embedder in content.named_modules(prefix="content"):
+        if isinstance(embedder, WordEmbedder):
+            places = torch.arange(len(embedder.positions))
+            rows[f"{name}.positions"] = places.where(places < len(earlier.weights[f"{name}.positions"]), -1)
+            if vocabulary:
+                rows[f"{name}.words"] = matches(
+                    vocabulary, earlier.weights["content.encoder._extra_state"]["vocabulary"]
+                )
+    return rows

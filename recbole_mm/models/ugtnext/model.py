@@ -30,6 +30,7 @@ from recbole_mm.models.trained import Trained
 from recbole_mm.models.ugtnext import fitting
 from recbole_mm.models.ugtnext.network import TimedAttention
 from recbole_mm.models.ugtnext.statistics import statistics_of, timeline_of
+from recbole_mm.models.warm_start import Earlier, IdTables
 from recbole_mm.options import Options
 
 
@@ -62,7 +63,9 @@ class UGTNext(SequenceRecommender):
     """The one to pick for what comes next: a sequence network over content, reranked with counts of recent events."""
 
     options: UGTNextOptions
+    id_tables = IdTables(items=["ids"])
     exports_vectors = False
+    chosen_on_validation = tuple(f"ranker.{name}" for name in Ranker._fields)
     content: Tensor
     warm_items: Tensor
 
@@ -133,6 +136,16 @@ class UGTNext(SequenceRecommender):
     def before_validation(self, held_out: sparse.csr_matrix) -> None:
         ranker = fitting.fitted(self.as_scorer(), held_out, self.config["seed"])
         self.ranker.load_state_dict({name: torch.from_numpy(values) for name, values in ranker._asdict().items()})
+
+    def warm_start(self, earlier: Earlier) -> None:
+        assert isinstance(earlier.scorer, Reranked)
+        known = earlier.scorer.statistics
+        project = earlier.content_map(self.content, torch.tensor(known.content), earlier.weights["project"])
+        super().warm_start(replace(earlier, weights={**earlier.weights, "project": project}))
+        # The ranker was fitted on statistics of the earlier kind, however the newer dataset is split.
+        if self.follows_time != (len(known.moments) == 1):
+            self.follows_time = not self.follows_time
+            self.statistics = self._statistics()
 
     def as_scorer(self) -> Reranked:
         return Reranked(

@@ -6,6 +6,8 @@ loss = softmax of cos(x_u, y_i) / T against shared negatives
 s(u, i) = a blend of cos(x_u, y_i), popularity, co-purchase factors, EASE and content, with weights from validation
 """
 
+from dataclasses import replace
+
 import torch
 from scipy import sparse
 from torch import Tensor, nn
@@ -19,6 +21,7 @@ from recbole_mm.features.item_graphs import content_neighbours
 from recbole_mm.model_options import BoundedTemperature, Dropout, ModelOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
 from recbole_mm.models.ugtplus import blend
+from recbole_mm.models.warm_start import Earlier, IdTables
 from recbole_mm.options import Options
 
 
@@ -52,7 +55,9 @@ class UGTPlus(MultiModalRecommender):
     """The one to pick: a GNN over IDs and content, blended with training-free scores by weights from validation."""
 
     options: UGTPlusOptions
+    id_tables = IdTables(nodes=["ids"])
     reads_negatives = False
+    chosen_on_validation = ("weights",)
     content: Tensor
     weights: Tensor
     warm_items: Tensor
@@ -139,6 +144,10 @@ class UGTPlus(MultiModalRecommender):
         if self.options.blend:
             self._kept = None
             self.weights = blend.fitted(self.parts(), self.first_weights().to(self.weights), self.pairs, held_out)
+
+    def warm_start(self, earlier: Earlier) -> None:
+        project = earlier.content_map(self.content, earlier.weights["content"], earlier.weights["project"])
+        super().warm_start(replace(earlier, weights={**earlier.weights, "project": project}))
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return blend.joined(self.parts(), self.weights)
