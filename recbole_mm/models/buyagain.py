@@ -1,4 +1,4 @@
-"""A user's own items first, by the number of days on which they had each and then by recency. The trend follows."""
+"""A user's own items first, by the number of days on which they had each, then by the last of those, then by trend."""
 
 from dataclasses import replace
 
@@ -19,8 +19,10 @@ class BuyAgain(Trending):
         super().look_back_on(events)
         log = pd.DataFrame({"user": events.users.numpy(), "item": events.items.numpy(), "time": events.times.numpy()})
         own = log.assign(day=log["time"] // DAY).groupby(["user", "item"], as_index=False)
-        own = own.agg(days=("day", "nunique"), latest=("time", "max")).sort_values(["days", "latest"], kind="stable")
-        places = own.groupby("user").cumcount().to_numpy(np.float32) + 1
+        own = own.agg(days=("day", "nunique"), latest=("day", "max"))
+        # Items of one basket tie, so that the trend decides between them.
+        own["order"] = own.groupby(["days", "latest"]).ngroup()
+        places = own.groupby("user")["order"].rank(method="dense").to_numpy(np.float32)
         self.own_items = sparse.csr_matrix((places, (own["user"], own["item"])), (self.n_users, self.n_items))
 
     def as_scorer(self) -> Scorer:
