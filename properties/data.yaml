@@ -13,7 +13,11 @@ video_dir: ""                        # a folder of videos named by item id
 frame_count: 4                       # frames taken from a video, evenly spread
 vector_files: {}                     # modality name: file of ready-made vectors
 modalities: []                       # use only these; empty for all that the dataset has, or none
-shuffle_content: false               # gives each item the content of another, to measure what content is worth
+
+# Spoiling the content, to measure what it is worth. split_seed chooses the items.
+shuffle_content: false               # every item gets all the content of another
+noise_share: 0.0                     # of the items, in each modality apart, get that of another item
+missing_share: 0.0                   # of the items, in each modality apart, lose it
 
 # Fields, which TTHM, HERec, MoHINRec, ATTR and SGFD read.
 item_fields: []                      # columns of NAME.item; empty for all that are not content, or none

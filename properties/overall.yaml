@@ -1,6 +1,7 @@
 # Training and evaluation, above RecBole's own defaults.
 epochs: 300
 stopping_step: 20                    # stop after this many evaluations without progress
+stop_on: valid_metric                # what counts as progress: valid_metric, or loss for BPR on the validation pairs
 refit: false                         # after the test, train again on all the data, for serving
 metrics: [Recall, NDCG, Precision]
 topk: [10, 20]

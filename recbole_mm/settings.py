@@ -165,6 +165,7 @@ class Settings(Config):
             raise InputError("enable_scaler would have no effect: there is no GPU.")
         if self["log_wandb"] and not (sys.modules.get("wandb") or find_spec("wandb")):
             raise InputError("log_wandb needs Weights & Biases: pip install wandb.")
+        choice(self, "stop_on", ("valid_metric", "loss"))
         self["learner"] = self["learner"].lower()
         choice(self, "learner", _LEARNERS)
         self["state"] = self["state"].upper()

@@ -7,6 +7,7 @@ from typing import Any
 from recbole.evaluator import smaller_metrics
 from recbole.utils import ModelType
 
+from recbole_mm.data import perturbation
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.stock_sequential import is_sequential, reads_columns, reads_negatives
 
@@ -34,8 +35,8 @@ _FILTERS = """rm_dup_inter val_interval filter_inter_by_user_or_item user_inter_
     eval_args.split eval_args.order eval_args.group_by"""
 _FEATURES = """seq_len numerical_features normalize_field normalize_all discretization unused_col
     alias_of_user_id alias_of_item_id"""
-_CONTENT = """text_fields image_dir image_field video_dir frame_count vector_files modalities shuffle_content
-    image_encoder text_encoder max_text_tokens encoder_precision"""
+_CONTENT = """text_fields image_dir image_field video_dir frame_count vector_files modalities
+    image_encoder text_encoder max_text_tokens encoder_precision shuffle_content noise_share missing_share"""
 _FIELDS = "item_fields user_fields bin_count bins_by_field cluster_count"
 _NEGATIVES = " ".join(f"train_neg_sample_args.{key}" for key in ("distribution", "alpha", "dynamic", "candidate_num"))
 
@@ -58,6 +59,7 @@ def _reasons(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]
         yield "valid_metric_bigger", f"{values['valid_metric']} is better when it is bigger"
     if is_sequential(model) or model.type == ModelType.CONTEXT:
         yield "refit", f"it is for making lists, which runs of {model.__name__} cannot do"
+        yield "stop_on", f"{model.__name__} does not score a pair from its two ids alone"
     yield from _of_the_split(values)
     yield from _of_training(model, values)
     yield from _of_inputs(model)
@@ -75,7 +77,8 @@ def _of_sequences(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, 
 
 
 def _of_the_split(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    protocol, seed = values["eval_args"], "split_seed" * (not values["cold_share"] and not values["shuffle_content"])
+    draws = any(values[name] for name in ("cold_share", *perturbation.OPTIONS)) or values["stop_on"] == "loss"
+    protocol, seed = values["eval_args"], "split_seed" * (not draws)
     if values["benchmark_filename"]:
         reason = "the dataset has a split of its own, which is used as it is. Convert it without one"
         yield f"{_FILTERS} {seed}", reason

@@ -1,8 +1,9 @@
 title: UGT and its baselines (table 2 of its paper)
 note: >-
-  Unlike in the paper, the models are not tuned by a grid search on each dataset, and training stops on validation
-  Recall@20 after each model's stopping_step, where the paper waits 50 epochs on the validation loss.
-settings: {mask_at_test: train}
+  The split, the metrics and the tests are the paper's. It gives the grid of UGT alone, and does not define its validation
+  loss, which here is BPR for every model.
+trials: all
+settings: {mask_at_test: train, embedding_size: 64, stop_on: loss, stopping_step: 49, eval_step: 1, epochs: 1000}
 entries:
   UGT:
   LightGCN:

@@ -13,8 +13,10 @@ def add_to(commands: Any) -> None:
     parser = add_settings(commands, "tune", "search a model's options on validation, and test the winner")
     parser.add_argument("--model", "-m", help="default: UGT")
     parser.add_argument("--params_file", metavar="FILE", help=".hyper or .yaml (default: the model's own space)")
-    parser.add_argument("--algo", choices=("exhaustive", "random", "bayes"), help="default: exhaustive, if it can be")
-    parser.add_argument("--max_evals", type=int, metavar="N", help="trials of random and bayes (default: 30)")
+    parser.add_argument(
+        "--algo", choices=("exhaustive", "balanced", "random", "bayes"), help="the default suits the space"
+    )
+    parser.add_argument("--max_evals", type=int, metavar="N", help="trials, unless exhaustive (default: 30)")
     parser.add_argument("--output_dir", required=True, metavar="DIR", help="the same one again resumes the search")
     parser.set_defaults(run=tune)
 
@@ -23,13 +25,20 @@ def add_to(commands: Any) -> None:
         "--models", type=_entries, action="extend", default=[], metavar="A,B", help="'MODEL name=value', or a best.yaml"
     )
     parser.add_argument("--experiment", metavar="NAME", help="a file, or one such as ugt-ablation")
-    parser.add_argument("--seeds", type=int, default=1, metavar="N", help="runs seeds 1 to N (default: 1)")
+    parser.add_argument("--seeds", type=int, metavar="N", help="runs seeds 1 to N (default: 1)")
+    parser.add_argument("--trials", type=_trials, metavar="N", help="first tunes every entry with N trials, or `all`")
     parser.add_argument(
         "--windows", type=int, default=1, metavar="N", help="also test on the N - 1 spans before a --holdout's test"
     )
     parser.add_argument("--searches", type=comma_list, default=[], metavar="DIRS", help="of tune, to plot")
     parser.add_argument("--output_dir", required=True, metavar="DIR", help="runs that it holds are not done again")
     parser.set_defaults(run=compare)
+
+
+def _trials(text: str) -> int | str:
+    if text != "all" and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is neither a number nor all")
+    return text if text == "all" else int(text)
 
 
 def _entries(text: str) -> list[str]:
@@ -50,15 +59,16 @@ def tune(given: argparse.Namespace) -> None:
 
 def compare(given: argparse.Namespace) -> None:
     from recbole_mm import compare
-    from recbole_mm.experiments.tables import for_terminal, tables_of
+    from recbole_mm.experiments.report import tables_on
+    from recbole_mm.experiments.tables import for_terminal
 
-    options = settings_of(given, "seeds", "windows", "experiment", "searches", "output_dir")
+    options = settings_of(given, "seeds", "trials", "windows", "experiment", "searches", "output_dir")
     if given.dataset and "datasets" in options:
         raise InputError("--dataset and --datasets are one option, given twice. Give it once, as in --datasets=a,b.")
     datasets = comma_list(options.pop("datasets", given.dataset or "demo"))
     comparison = compare(given.models, datasets, **options)
     print(
-        *map(for_terminal, tables_of(comparison.scores, comparison.notes)),
+        *(for_terminal(table) for dataset in comparison.notes for table in tables_on(comparison, dataset)),
         f"Report: {comparison.folder / 'report.html'}",
         sep="\n\n",
     )

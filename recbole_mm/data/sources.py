@@ -19,13 +19,12 @@ from dataset_converters.tables import arrays
 from dataset_converters.vectors import Vectors, read_vectors
 from recbole_mm.data.atomic import AtomicFile
 from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
+from recbole_mm.data.perturbation import perturbed
 from recbole_mm.options import Options, as_list
 
 
 def gather_content(config: Options, item_ids: list[str]) -> dict[str, Content]:
     """The chosen modalities. Ready-made vectors take the place of raw content of the same name."""
-    if config["shuffle_content"]:
-        item_ids = [item_ids[place] for place in np.random.default_rng(config["split_seed"]).permutation(len(item_ids))]
     sources = _Sources(config, item_ids)
     files = config["vector_files"] or {}
     raw = {"image": sources.has_files("image"), "text": bool(config["text_fields"])}
@@ -41,11 +40,12 @@ def gather_content(config: Options, item_ids: list[str]) -> dict[str, Content]:
         "text": sources.texts,
         "video": sources.videos,
     }
-    return {
+    content = {
         name: sources.vectors(name, str(files[name])) if name in files else readers[name]()
         for name in available
         if name in chosen
     }
+    return perturbed(content, len(item_ids), config)
 
 
 def unlisted_items(config: Options, item_ids: list[str]) -> np.ndarray:

@@ -3,14 +3,37 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from recbole_mm.experiments.plan import Entry
+from recbole_mm.experiments.plan import Entry, Plan
+from recbole_mm.experiments.search import Search
 from recbole_mm.runs.folder import Result
 
 
-def notes(runs: Mapping[str, Sequence[Result]], entries: Sequence[Entry], experiments_note: str) -> str:
+def notes(
+    runs: Mapping[str, Sequence[Result]], entries: Sequence[Entry], tunings: Mapping[str, Search], plan: Plan
+) -> str:
     firsts = {label: results[0] for label, results in runs.items()}
-    sentences = [*_encoders(firsts), *_tuning(entries), *_cold_users(firsts), experiments_note]
-    return " ".join(filter(None, sentences))
+    tuning = _budget(tunings, plan) if plan.trials else _tuning(entries)
+    return " ".join(filter(None, [*_encoders(firsts), *tuning, *_cold_users(firsts), plan.note]))
+
+
+def _budget(tunings: Mapping[str, Search], plan: Plan) -> Iterator[str]:
+    counts = {label: len(search.trials) for label, search in tunings.items()}
+    if plan.trials == "all":
+        yield f"Each entry's whole grid was searched on validation: {_listed(counts)}."
+    else:
+        yield (
+            f"Each entry was tuned on validation with {plan.trials} distinct trial{'s' * (plan.trials != 1)}, "
+            "the first at its defaults, and hopeless trials were cut by one rule."
+        )
+        if fewer := {label: count for label, count in counts.items() if count < plan.trials}:
+            yield f"These have fewer settings to try: {_listed(fewer)}."
+    failed = {label: sum(bool(trial.error) for trial in search.trials) for label, search in tunings.items()}
+    if any(failed.values()):
+        yield f"Trials that failed: {_listed(failed)}."
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{label} ({count})" for label, count in counts.items() if count)
 
 
 def _encoders(results: Mapping[str, Result]) -> Iterator[str]:

@@ -1,14 +1,16 @@
 """Runs models x datasets x seeds on one split for each dataset."""
 
+import math
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from dataset_converters.errors import InputError
-from dataset_converters.files import read_yaml
+from dataset_converters.files import atomic_folder, read_yaml
 from dataset_converters.manifest import read_manifest
 from dataset_converters.windows import earlier_windows
 from recbole_mm.experiments import captions, report
@@ -18,7 +20,7 @@ from recbole_mm.experiments.plan import Entry, Plan
 from recbole_mm.experiments.search import Search, Tuner
 from recbole_mm.experiments.statistics import scores_of
 from recbole_mm.ownership import OwnedFiles, locked
-from recbole_mm.runs.folder import RunFolder
+from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.settings import Settings
 from recbole_mm.training.identity import PROTOCOL, Identity, changed_encoders
 from recbole_mm.training.run import run_in
@@ -51,7 +53,8 @@ def compare(
     datasets: Sequence[Path | str] | Path | str = "demo",
     *,
     output_dir: Path | str,
-    seeds: int = 1,
+    seeds: int | None = None,
+    trials: int | Literal["all"] | None = None,
     windows: int = 1,
     experiment: Path | str | None = None,
     searches: Sequence[Path | str] = (),
@@ -68,7 +71,10 @@ def compare(
             path of a search's `best.yaml`. The others are tested against the first.
         datasets: The name or folder of a dataset, or a list of them.
         output_dir: The folder for the runs, the tables and `report.html`.
-        seeds: How many times to train each entry. The seeds count up from 1, or from the setting `seed`.
+        seeds: How many times to train each entry. The seeds count up from 1, or from the setting `seed`. The default is
+            the experiment's, or 1.
+        trials: How many distinct points of its own search space each entry tries on each dataset, before the best one
+            runs with all seeds. `"all"` tries each whole grid. The default is the experiment's, or 0.
         windows: On how many consecutive windows to compare. The first is the dataset's own split, which must have been
             made with `--holdout`. Each other one moves validation and the test back by one more span.
         experiment: The name of a ready-made experiment, such as `"ugt-ablation"`, or the path of your own. Its entries
@@ -86,9 +92,8 @@ def compare(
     check_single_process()
     plan = Plan.read(experiment) if experiment else Plan()
     files = plan.add([models] if isinstance(models, str) else models, config_files)
-    for name, number in (("seeds", seeds), ("windows", windows)):
-        if number < 1:
-            raise InputError(f"{name} must be at least 1, not {number}.")
+    plan.seeds, plan.trials = plan.seeds if seeds is None else seeds, plan.trials if trials is None else trials
+    _check_request(plan, windows, options)
     comparison = Comparison(Path(output_dir).expanduser(), plan, searches=list(map(Search.read, searches)))
     places = [datasets] if isinstance(datasets, Path | str) else datasets
     named = {Path(place).name: place for place in places}
@@ -102,15 +107,30 @@ def compare(
         for of_dataset in datasets_windows:
             for window in reversed(of_dataset):  # window 0 comes last, as the searches use its data
                 for job in window.jobs:
-                    _run_entry(comparison, window.title, job, seeds, data)
+                    _run_entry(comparison, window.title, job, data)
             first = of_dataset[0].jobs[0]
-            comparison.searches += [_search(comparison.folder, first, space, data) for space in plan.searches]
+            for space in plan.searches:
+                tuner = _tuner(comparison.folder, first, space, data)
+                with locked(tuner.folder):
+                    comparison.searches.append(tuner.search_with(None, None))
         if not comparison.runs:
             raise InputError(f"Every run failed. {comparison.failures[0]}")
         for of_dataset in datasets_windows:
             _score(comparison, of_dataset)
         report.write_report(comparison, outputs)
     return comparison
+
+
+def _check_request(plan: Plan, windows: int, options: Mapping[str, Any]) -> None:
+    trials = 0 if plan.trials == "all" else plan.trials
+    for name, number, least in (("seeds", plan.seeds, 1), ("windows", windows, 1), ("trials", trials, 0)):
+        if not isinstance(number, int) or number < least:
+            raise InputError(f"{name} must be at least {least}, not {number}.")
+    if given := plan.sweep.keys() & options.keys():
+        raise InputError(f"The experiment varies {given.pop()} itself. Leave it out.")
+    files = [*plan.model_files, *(file for entry in plan.entries for file in entry.files)]
+    if plan.trials and (tuned := [file.path for file in files if file.search]):
+        raise InputError(f"{tuned[0]} comes from a search, which would add to its model's trials. Name the model.")
 
 
 def _jobs(
@@ -167,7 +187,7 @@ def _score(comparison: Comparison, windows: Sequence[_Window]) -> None:
     for title, note, _ in windows:
         if runs := comparison.runs.get(title):
             comparison.scores += scores_of(title, runs)
-            notes = captions.notes(runs, comparison.entries[title], comparison.plan.note)
+            notes = captions.notes(runs, comparison.entries[title], comparison.tunings.get(title, {}), comparison.plan)
             comparison.notes[title] = f"{note} {notes}".strip()
     if len(windows) > 1:
         title = f"{windows[0].title}, mean of {len(windows)} windows"
@@ -176,26 +196,56 @@ def _score(comparison: Comparison, windows: Sequence[_Window]) -> None:
             comparison.notes[title] = comparison.plan.note
 
 
-def _run_entry(comparison: Comparison, name: str, job: _Job, seeds: int, data: SharedData) -> None:
-    results, first, label = [], job.settings(), job.entry.label
-    for seed in range(first["seed"], first["seed"] + seeds):
-        config = job.settings(seed=seed)
-        try:
+def _run_entry(comparison: Comparison, name: str, job: _Job, data: SharedData) -> None:
+    results, first, label, step = [], job.settings(), job.entry.label, "tuning"
+    try:
+        search, best_trial = _tune(comparison, name, job, data) if comparison.plan.trials else (None, None)
+        for seed in range(first["seed"], first["seed"] + comparison.plan.seeds):
+            config, step = job.settings(**search.best.options if search else {}, seed=seed), f"seed {seed}"
             folder = _folder_for(comparison.folder / "runs" / first["dataset"], config, data)
-            with locked(folder.path):
-                done = folder.result.exists()
-                results.append(folder.read_result() if done else run_in(folder, config, data))
-                if not done:
-                    folder.last.unlink(missing_ok=True)
-        except Exception as error:  # the other entries are still worth running
-            comparison.failures.append(f"{label} on {name}, seed {seed}: {cause_of(error)}")
-            print(comparison.failures[-1], file=sys.stderr)
-            return
-        metric = config["valid_metric"].lower()
-        outcome = f"valid {metric} {results[-1].valid.get(metric)}" + "  (done before)" * done
-        print(f"{label} on {name}, seed {seed}: {outcome}", file=sys.stderr)
+            done = folder.result.exists()
+            results.append(_finish(folder, config, data, best_trial))
+            metric = config["valid_metric"].lower()
+            outcome = f"valid {metric} {results[-1].valid.get(metric)}" + "  (done before)" * done
+            print(f"{label} on {name}, {step}: {outcome}", file=sys.stderr)
+    except Exception as error:  # the other entries are still worth running
+        comparison.failures.append(f"{label} on {name}, {step}: {cause_of(error)}")
+        print(comparison.failures[-1], file=sys.stderr)
+        return
     comparison.runs.setdefault(name, {})[label] = results
     comparison.entries.setdefault(name, []).append(job.entry)
+    if search:
+        comparison.tunings.setdefault(name, {})[label] = search
+
+
+def _tune(comparison: Comparison, name: str, job: _Job, data: SharedData) -> tuple[Search, RunFolder]:
+    """The trials within the budget, and the folder of the best trial so far, which is not yet tested."""
+    tuner, trials = _tuner(comparison.folder, job, None, data), comparison.plan.trials
+    if set(tuner.params) != {"choice"}:
+        raise InputError("Its search space has a range, and equal budgets need lists of choices.")
+    grid = tuner.params["choice"].values()
+    number = math.prod(map(len, grid)) if trials == "all" else len(points := tuner.balanced_points(trials))
+    print(f"{job.entry.label} on {name}: {number} trial{'s' * (number != 1)}", file=sys.stderr)
+    with locked(tuner.folder):
+        if trials == "all":
+            search = tuner.search_with("exhaustive", None)
+        else:  # the folder may hold a longer search
+            search = tuner.search_with("balanced", trials)
+            search = replace(search, trials=[trial for trial in search.trials if trial.options in points])
+    return search, RunFolder(tuner.folder / "best")
+
+
+def _finish(folder: RunFolder, config: Settings, data: SharedData, trial: RunFolder | None) -> Result:
+    """A trial with these very settings needs only its test."""
+    if trial and not folder.path.exists() and read_yaml(trial.settings) == config.resolved():
+        with atomic_folder(folder.path) as draft:
+            shutil.copytree(trial.path, draft, dirs_exist_ok=True)
+    with locked(folder.path):
+        if folder.result.exists():
+            return folder.read_result()
+        result = run_in(folder, config, data)
+        folder.last.unlink(missing_ok=True)
+        return result
 
 
 def _folder_for(parent: Path, config: Settings, data: SharedData) -> RunFolder:
@@ -214,11 +264,10 @@ def _has_moved_on(folder: RunFolder, config: Settings, key: str) -> bool:
     return bool(changed_encoders(identity.encoders, config)) or identity.key(read_yaml(folder.settings)) != key
 
 
-def _search(parent: Path, job: _Job, space: Mapping[str, Any], data: SharedData) -> Search:
+def _tuner(parent: Path, job: _Job, space: Mapping[str, Any] | None, data: SharedData) -> Tuner:
+    """Of `space`, or of the model's own."""
     config = job.settings()
-    name = "-".join([*space, Identity.of(config, data.dataset(config)).key(config.resolved())])
+    name = "-".join([*(space or [config["model"]]), Identity.of(config, data.dataset(config)).key(config.resolved())])
     folders = (parent / "searches" / config["dataset"] / (f"{name}-{number}" if number else name) for number in count())
     tuners = (Tuner(lambda point: job.settings(**point), space, folder, data) for folder in folders)
-    tuner = next(tuner for tuner in tuners if not tuner.changes())
-    with locked(tuner.folder):
-        return tuner.search_with(None, None)
+    return next(tuner for tuner in tuners if not tuner.changes())

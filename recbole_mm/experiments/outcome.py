@@ -20,6 +20,7 @@ class Comparison:
             such as `"shop, window 1"`.
         entries: The entries that finished, by dataset.
         notes: What the captions say about encoders and tuning, by dataset.
+        tunings: With `trials`, each entry's `Search`, by dataset and then by the entry's label.
         searches: The searches that the report plots.
         failures: One line for each entry that failed.
         scores: A `Score` for each cell of the tables.
@@ -30,6 +31,7 @@ class Comparison:
     runs: dict[str, dict[str, list[Result]]] = field(default_factory=dict)
     entries: dict[str, list[Entry]] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
+    tunings: dict[str, dict[str, Search]] = field(default_factory=dict)
     searches: list[Search] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)

@@ -3,16 +3,18 @@
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.files import read_yaml
+from recbole_mm.defaults import data_defaults
 from recbole_mm.experiments.search import Search
-from recbole_mm.registry import PROPERTIES
+from recbole_mm.registry import PROPERTIES, is_multi_modal
 from recbole_mm.settings import find_model
 
-_KEYS = ("title", "note", "entries", "settings", "searches", "ablation")
+_KEYS = ("title", "note", "entries", "settings", "searches", "ablation", "sweep", "seeds", "trials")
 _PLACE = ("model", "dataset", "data_path")
 
 
@@ -94,6 +96,10 @@ class Plan:
     settings: dict[str, Any] = field(default_factory=dict)
     searches: list[dict[str, Any]] = field(default_factory=list)
     ablation: bool = False
+    sweep: dict[str, list[Any]] = field(default_factory=dict)  # one setting, at each of whose values every entry runs
+    seeds: int = 1
+    trials: int | Literal["all"] = 0
+    swept: dict[str, tuple[str, Any]] = field(default_factory=dict)  # by label: the entry's first label, and its value
     model_files: list[ModelFile] = field(default_factory=list)
 
     @classmethod
@@ -110,6 +116,9 @@ class Plan:
             spaces = value if isinstance(value, list) else []
             if not isinstance(value, kind) or not all(isinstance(space, dict) for space in spaces):
                 raise InputError(f"{path}: {key} must be a {'list of spaces' if kind is list else 'mapping'}.")
+        sweep = values.get("sweep", {"": []})
+        if not isinstance(sweep, dict) or [type(own) for own in sweep.values()] != [list]:
+            raise InputError(f"{path}: sweep must give one setting a list, as in {{missing_share: [0, 0.5]}}.")
         entries = [Entry.of(str(label), spec) for label, spec in values.pop("entries", {}).items()]
         return cls(entries=entries, **values)
 
@@ -125,7 +134,22 @@ class Plan:
             raise InputError("Name the models to compare, each once, with --models or --experiment.")
         for model in named.keys() - {find_model(entry.model).__name__ for entry in self.entries}:
             raise InputError(f"A file of --config_files is for {model}, which is not an entry. Add it to --models.")
+        self._spread_sweep()
         return shared
+
+    def _spread_sweep(self) -> None:
+        """An entry that does not read the swept setting, such as EASE with `missing_share`, runs once."""
+        for name, values in self.sweep.items():
+            if fixed := [entry.label for entry in self.entries if name in entry.options]:
+                raise InputError(f"The experiment varies {name}, so the entry '{fixed[0]}' cannot set it.")
+            of_content = name in data_defaults()
+            varied = [entry for entry in self.entries if not of_content or is_multi_modal(find_model(entry.model))]
+            spread = []
+            for value, entry in product(values, varied):  # by value, so that consecutive runs share their data
+                label = f"{entry.label}, {name}={value}"
+                spread.append(replace(entry, label=label, options={**entry.options, name: value}))
+                self.swept[label] = entry.label, value
+            self.entries = spread + [entry for entry in self.entries if entry not in varied]
 
     def entries_on(self, dataset: str, datasets: Collection[str]) -> list[Entry]:
         """The entries of one of the `datasets`, each with the files that are for it there."""

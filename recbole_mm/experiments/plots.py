@@ -1,9 +1,11 @@
 """The report's figures, as SVG."""
 
+import hashlib
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -12,8 +14,10 @@ import pandas as pd
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from recbole_mm.experiments.plan import Plan
 from recbole_mm.experiments.search import Search
 from recbole_mm.experiments.statistics import Score
+from recbole_mm.features.cache import Cache
 from recbole_mm.runs.folder import Result
 
 _STYLE: Any = {
@@ -88,6 +92,30 @@ class Plots(list[Plot]):
             axes.figure.set_figwidth(12)
             self._bars(axes, means, spreads.fillna(0))
 
+    def sweep(self, plan: Plan, scores: Sequence[Score], metric: str) -> None:
+        [(name, values)] = plan.sweep.items()
+        numeric, lines = all(type(value) in (int, float) for value in values), dict[str, list[Score]]()
+        for score in scores:
+            if (score.test, score.metric) == ("test", metric):
+                lines.setdefault(plan.swept.get(score.label, [score.label])[0], []).append(score)
+        note = "Whiskers are one standard deviation over seeds. A dashed line is an entry that reads no content."
+        with self._figure(f"Accuracy by {name}", note, 1, 1, legend=False) as (axes,):
+            axes.figure.set_figwidth(8)
+            for label, own in lines.items():
+                style = {"label": label, "color": self.colours[own[0].label]}
+                if own[0].label not in plan.swept:
+                    axes.axhline(own[0].mean, linestyle="--", **style)
+                    continue
+                given = [plan.swept[score.label][1] for score in own]
+                places, spreads = (
+                    given if numeric else list(map(values.index, given)),
+                    [score.std or 0 for score in own],
+                )
+                axes.errorbar(places, [score.mean for score in own], spreads, marker="o", capsize=2, **style)
+            axes.set_xticks(values if numeric else range(len(values)), [Path(str(value)).name for value in values])
+            axes.set(xlabel=name, ylabel=f"test {metric}")
+            axes.figure.legend(loc="outside right upper", frameon=False)
+
     def _bars(self, axes: Any, table: pd.DataFrame, spreads: pd.DataFrame | None = None) -> None:
         labels, places = [label for label in self.colours if label in table], np.arange(len(table))
         for number, label in enumerate(labels):
@@ -122,9 +150,8 @@ class Plots(list[Plot]):
                     axes.set_xscale("log")
                     axes.xaxis.set_major_formatter("{x:g}")
 
-    def alignment(self, vectors: Mapping[str, Mapping[str, np.ndarray]]) -> None:
+    def alignment(self, vectors: Mapping[str, Mapping[str, np.ndarray]], cache: Path) -> None:
         """`vectors` holds two modalities of the same items, for each entry."""
-        from sklearn.manifold import TSNE
         from sklearn.preprocessing import normalize
 
         note = (
@@ -137,8 +164,7 @@ class Plots(list[Plot]):
                 raw = np.concatenate(list(pair.values()))
                 for axes, kind, rows in ((raw_axes, "raw", raw), (unit_axes, "unit", normalize(raw))):
                     if kind == "raw" or not np.allclose(raw, rows, atol=1e-4):
-                        tsne = TSNE(perplexity=min(30, len(rows) / 4), init="random", angle=0.8, random_state=0)
-                        points = np.stack(np.split(tsne.fit_transform(rows), 2), axis=1)
+                        points = np.stack(np.split(_tsne(rows, cache), 2), axis=1)
                     axes.add_collection(LineCollection(list(points[:_LINKED_PAIRS]), colors="0.6", linewidths=0.4))
                     for side, (name, marker) in enumerate(zip(pair, "*p", strict=True)):
                         axes.scatter(*points[:, side].T, s=9, marker=marker, label=name, linewidths=0)
@@ -146,3 +172,14 @@ class Plots(list[Plot]):
                     axes.set_title(f"{label}\n{kind} vectors: distance {distance:.3g}")
                     axes.set_axis_off()
             panels[0].legend(markerscale=2)
+
+
+def _tsne(rows: np.ndarray, folder: Path) -> np.ndarray:
+    """It takes seconds, so it is kept for when the report is drawn again."""
+    cache, key = Cache(folder, {"t-SNE": rows.shape}), hashlib.sha256(rows.tobytes()).digest()
+    if not (known := cache.read([key])):
+        from sklearn.manifold import TSNE
+
+        tsne = TSNE(perplexity=min(30, len(rows) / 4), init="random", angle=0.8, random_state=0)
+        cache.write(known := {key: tsne.fit_transform(rows)})
+    return known[key]

@@ -1,6 +1,6 @@
 """Writes a comparison's tables and its one page, from the run folders alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import islice, pairwise
 from typing import Any
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dataset_converters.files import cache_folder
 from recbole_mm.defaults import SYNTHETIC
-from recbole_mm.experiments import tables
+from recbole_mm.experiments import efficiency, tables
 from recbole_mm.experiments.outcome import Comparison
 from recbole_mm.experiments.plots import Plots
 from recbole_mm.ownership import OwnedFiles
@@ -19,14 +20,18 @@ from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.serving.stored_run import StoredRun
 from recbole_mm.training.ranking import hits_in
 
-FILES = ("results.csv", "results.md", "results.tex", "report.html")
+FILES = ("results.csv", "results.md", "results.tex", "datasets.tex", "efficiency.csv", "trials.csv", "report.html")
 CASE_USERS, CASE_ITEMS = 3, 10
 ALIGNED_ENTRIES = 4  # t-SNE takes seconds for each
 _GROUPS = 4
 
 
 def write_report(comparison: Comparison, files: OwnedFiles) -> None:
-    all_tables = tables.tables_of(comparison.scores, comparison.notes)
+    all_tables = [table for dataset in comparison.notes for table in tables_on(comparison, dataset)]
+    costs = [{"dataset": name} | row for name, runs in comparison.runs.items() for row in efficiency.costs(runs)]
+    files.write("efficiency.csv", tables.as_csv(costs))
+    files.write("trials.csv", tables.as_csv(list(_trials(comparison))))
+    files.write("datasets.tex", tables.as_latex(tables.across_datasets(comparison.scores, comparison.notes)))
     files.write("results.csv", tables.as_csv([asdict(score) for score in comparison.scores]))
     files.write("results.md", "\n".join(map(tables.as_markdown, all_tables)))
     files.write("results.tex", "\n".join(map(tables.as_latex, all_tables)))
@@ -38,11 +43,29 @@ def write_report(comparison: Comparison, files: OwnedFiles) -> None:
     files.write("report.html", page)
 
 
+def tables_on(comparison: Comparison, dataset: str) -> list[tables.Table]:
+    found = tables.tables_of([score for score in comparison.scores if score.dataset == dataset], comparison.notes)
+    return found + ([efficiency.table(dataset, comparison.runs[dataset])] if dataset in comparison.runs else [])
+
+
+def _trials(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    for dataset, searches in comparison.tunings.items():
+        for label, search in searches.items():
+            for trial in search.trials:
+                yield {
+                    "dataset": dataset,
+                    "label": label,
+                    "options": " ".join(f"{name}={value}" for name, value in trial.options.items()),
+                    f"valid {search.metric}": trial.valid.get(search.metric),
+                    "chosen": trial is search.best,
+                    **{name: getattr(trial, name) for name in ("best_epoch", "seconds", "cut", "error")},
+                }
+
+
 def _means(comparison: Comparison, dataset: str) -> dict[str, Any]:
     """The means over windows have no runs of their own to plot."""
-    scores = [score for score in comparison.scores if score.dataset == dataset]
     own = next(runs for name, runs in comparison.runs.items() if dataset.startswith(f"{name}, mean of"))
-    found = tables.tables_of(scores, comparison.notes)
+    found = tables_on(comparison, dataset)
     return {"title": _title(dataset, own), "tables": found, "plots": [], "cases": [], "facts": []}
 
 
@@ -55,7 +78,9 @@ def _section(comparison: Comparison, dataset: str, runs: Mapping[str, Sequence[R
     first, scores = next(iter(stored.values())), [score for score in comparison.scores if score.dataset == dataset]
     plots, cases = Plots(list(runs)), []
     models = {results[0].model for results in runs.values()}
-    if scores and (comparison.plan.ablation or len(models) < len(runs)):
+    if scores and comparison.plan.sweep:
+        plots.sweep(comparison.plan, scores, first.settings["valid_metric"].lower())
+    elif scores and (comparison.plan.ablation or len(models) < len(runs)):
         plots.ablation([score for score in scores if score.test == "test"])
     if scores:
         plots.learning(runs, first.settings["valid_metric"].lower())
@@ -71,12 +96,12 @@ def _section(comparison: Comparison, dataset: str, runs: Mapping[str, Sequence[R
         islice(((label, pair) for label, pair in pairs if sum(map(len, pair.values())) > 8), ALIGNED_ENTRIES)
     )
     if plotted:
-        plots.alignment(plotted)
+        plots.alignment(plotted, cache_folder(first.settings["cache_dir"]))
     facts = [("Data, split, versions and hardware", _facts(first, next(iter(runs.values()))))]
     facts += [(f"Settings of {label}", run.settings) for label, run in stored.items()]
     return {
         "title": _title(dataset, runs),
-        "tables": tables.tables_of(scores, comparison.notes),
+        "tables": tables_on(comparison, dataset),
         "plots": plots,
         "cases": cases,
         "facts": facts,

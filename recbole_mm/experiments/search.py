@@ -5,7 +5,7 @@ import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,20 @@ from recbole.trainer import HyperTuning
 
 from dataset_converters.errors import InputError
 from dataset_converters.files import as_yaml, read_yaml, write_yaml
+from recbole_mm.experiments import budget
 from recbole_mm.experiments.failures import cause_of, check_single_process
 from recbole_mm.experiments.spaces import Space, read_space
 from recbole_mm.experiments.tables import as_csv
 from recbole_mm.options import choice
 from recbole_mm.ownership import LOCK, RECORD, OwnedFiles, locked
-from recbole_mm.registry import PROPERTIES
 from recbole_mm.runs.folder import Result, RunFolder, unused_path
 from recbole_mm.settings import Settings
 from recbole_mm.training.identity import PROTOCOL, Identity, changed_encoders
 from recbole_mm.training.run import run_in
 from recbole_mm.training.shared import SharedData
 
-ALGORITHMS = ("exhaustive", "random", "bayes")
+ALGORITHMS = ("exhaustive", "balanced", "random", "bayes")
+_USUAL_TRIALS = 30
 _FILES = ("search.json", "trials.csv", "best.yaml")
 
 
@@ -42,6 +43,7 @@ class Trial:
         seconds: The time spent in training and validation.
         error: Why the trial failed, or an empty text.
         encoders: A digest of each pretrained encoder that the trial read.
+        cut: Whether a balanced search ended it early, because it lagged far behind the leading trial.
     """
 
     options: dict[str, Any]
@@ -50,6 +52,7 @@ class Trial:
     seconds: float = 0
     error: str = ""
     encoders: dict[str, str] = field(default_factory=dict)
+    cut: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,9 +128,9 @@ def tune(
         output_dir: The folder for the record of trials, the best run and `best.yaml`.
         params_file: The search space: a `.hyper` file, a YAML file, or a mapping such as `{"n_layers": [1, 2]}`. The
             default is the model's own space, without the options that you have set.
-        algo: `"exhaustive"`, `"random"` or `"bayes"`. The default is exhaustive if the space has only lists of choices,
-            and bayes otherwise.
-        max_evals: The number of trials of a random or Bayesian search. The default is 30.
+        algo: `"exhaustive"`, `"balanced"`, `"random"` or `"bayes"`. The default is bayes if the space has a range,
+            balanced for the model's own space, and otherwise exhaustive.
+        max_evals: The number of trials of a search that is not exhaustive. The default is 30.
         config_files: YAML files of settings for every trial.
         **options: Settings for every trial, such as `epochs=50`.
 
@@ -143,6 +146,8 @@ def tune(
         return Settings(model, dataset, config_files, {"state": "WARNING", **options, **point})
 
     tuner = Tuner(settings, params_file, Path(output_dir).expanduser(), SharedData())
+    if not any(tuner.params.values()):
+        raise InputError(f"{tuner.config['model']} has no option left to search. Give a space with --params_file.")
     with locked(tuner.folder):
         search = tuner.search_with(algo, max_evals)
         winner = RunFolder(tuner.folder / "best")
@@ -164,16 +169,8 @@ class Tuner(HyperTuning):
     ) -> None:
         """`settings` gives those of a point of the space."""
         self.settings, self.folder, self.data, self.config = settings, folder, data, settings({})
-        own = PROPERTIES / "hyper" / f"{self.config['model']}.hyper"
-        if space is None and not own.exists():
-            raise InputError(f"There is no search space for {self.config['model']}. Give one with --params_file.")
-        self.params: Space = read_space(own if space is None else space)
-        if space is None:  # what the user has fixed stays so
-            self.params = {
-                "choice": {
-                    name: values for name, values in self.params["choice"].items() if name not in self.config.given
-                }
-            }
+        self.has_own_space = space is None
+        self.params: Space = budget.own_space(self.config) if space is None else read_space(space)
         for name in (name for options in self.params.values() for name in options):
             if name in (*PROTOCOL, "valid_metric", "model", "dataset"):
                 raise InputError(f"{name} changes what is measured, so it cannot be searched.")
@@ -205,13 +202,20 @@ class Tuner(HyperTuning):
         """The caller has locked the folder."""
         self.search, self.files = self._begin(), OwnedFiles(self.folder, _FILES)
         is_grid = set(self.params) == {"choice"}
-        algo = choice({"algo": algo or ("exhaustive" if is_grid else "bayes")}, "algo", ALGORITHMS)
+        usual = "bayes" if not is_grid else "balanced" if self.has_own_space else "exhaustive"
+        self.kind = algo = choice({"algo": algo or usual}, "algo", ALGORITHMS)
+        if algo == "balanced" and not is_grid:
+            raise InputError("A balanced search takes only choices. Use --algo=random or bayes.")
         if algo == "exhaustive" and (not is_grid or max_evals):
             raise InputError("An exhaustive search takes only choices, and tries them all. Use --algo=random or bayes.")
         if max_evals is not None and max_evals < 1:
             raise InputError(f"max_evals must be at least 1, not {max_evals}.")
-        super().__init__(None, params_dict=self.params, algo=algo, max_evals=max_evals or 30)
-        self.is_exhaustive = algo == "exhaustive"
+        super().__init__(
+            None,
+            params_dict=self.params,
+            algo="random" if algo == "balanced" else algo,
+            max_evals=max_evals or _USUAL_TRIALS,
+        )
         self._record()
         self.run()
         if self.search.best.error:
@@ -219,7 +223,11 @@ class Tuner(HyperTuning):
         return self.search
 
     def run(self) -> None:
-        if self.is_exhaustive:
+        if self.kind == "balanced":
+            for point in self.balanced_points(self.max_evals):
+                self.trial(point)
+            return
+        if self.kind == "exhaustive":
             # RecBole draws the grid at random, and gives up after a run of repeats or of trials without progress.
             grid = self.params["choice"]
             for values in product(*grid.values()):
@@ -233,6 +241,19 @@ class Tuner(HyperTuning):
             )
         except hyperopt.exceptions.AllTrialsFailed:
             return
+
+    def balanced_points(self, count: int) -> list[dict[str, Any]]:
+        """The first is the model as it would run without a search, unless the user gave the space."""
+        grid = self.params["choice"]
+        first = {name: self.config[name] if self.has_own_space else values[0] for name, values in grid.items()}
+        return list(islice(budget.balanced_points(grid, first, self.config["seed"]), count))
+
+    def _is_hopeless(self, epoch: int, score: float) -> bool:
+        if self.kind != "balanced" or not self.search.trials or (leader := self.search.best).error:
+            return False
+        pair = score, leader.valid[self.search.metric]
+        behind, ahead = pair if self.search.bigger_is_better else pair[::-1]
+        return ahead > 0 and budget.is_hopeless(epoch, behind / ahead, leader.best_epoch)
 
     def trial(self, params: dict[str, Any]) -> dict[str, Any]:
         point = json.loads(json.dumps(params))
@@ -248,7 +269,7 @@ class Tuner(HyperTuning):
             outcome = (
                 f"failed: {trial.error}"
                 if trial.error
-                else f"{self.search.metric} {trial.valid[self.search.metric]:.4f}"
+                else f"{self.search.metric} {trial.valid[self.search.metric]:.4f}" + "  (cut)" * trial.cut
             )
             print(f"trial {len(trials)}  {self.params2str(point)}  {outcome}", file=sys.stderr)
         return {"loss": self.search.loss(trial), "status": hyperopt.STATUS_FAIL if trial.error else hyperopt.STATUS_OK}
@@ -261,10 +282,13 @@ class Tuner(HyperTuning):
             current.path.mkdir()
             write_yaml(marker, point)
         try:
-            result = run_in(current, self.settings(point), self.data, test=False)
+            result = run_in(current, self.settings(point), self.data, test=False, gives_up=self._is_hopeless)
             seconds = round(sum(map(sum, result.seconds.values())), 1)
             identity = Identity.read(current)
-            trial = Trial(point, result.valid, result.best_epoch, seconds, "", identity.encoders if identity else {})
+            cut = result.cut_off and len(result.history) < self.settings(point)["epochs"]
+            trial = Trial(
+                point, result.valid, result.best_epoch, seconds, "", identity.encoders if identity else {}, cut
+            )
         except Exception as error:  # the other trials are still worth running
             trial = Trial(point, error=cause_of(error))
         if self.search.loss(trial) < min(map(self.search.loss, self.search.trials), default=np.inf):
@@ -290,6 +314,7 @@ class Tuner(HyperTuning):
                 **trial.valid,
                 "best_epoch": trial.best_epoch,
                 "seconds": trial.seconds,
+                "cut": trial.cut,
                 "error": trial.error,
             }
             for trial in search.trials

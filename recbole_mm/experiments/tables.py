@@ -28,6 +28,11 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[Cell]]
     legend: str
+    groups: Sequence[tuple[str, int]] = ()  # for LaTeX, titles above the header, each with its number of columns
+
+    def caption(self, marks: str) -> str:
+        """`marks` says how the best cells look. A table of costs has none."""
+        return f"{marks} {self.legend}" if any(cell.place for row in self.rows for cell in row) else self.legend
 
 
 def tables_of(scores: Sequence[Score], notes: Mapping[str, str]) -> list[Table]:
@@ -50,6 +55,27 @@ def tables_of(scores: Sequence[Score], notes: Mapping[str, str]) -> list[Table]:
         title = "warm items" if test == "test" and has_cold else TESTS[test]
         tables.append(Table(f"{dataset}: {title}", ["Model", *(score.metric for score in first)], rows, legend))
     return tables
+
+
+def across_datasets(scores: Sequence[Score], notes: Mapping[str, str]) -> Table:
+    """The tests of all datasets side by side, as papers print them. To fit a page, it keeps to Recall and NDCG."""
+    tested = [score for score in scores if score.test == "test"]
+    shown = [score for score in tested if score.metric.startswith(("recall", "ndcg"))] or tested
+    datasets, parts = dict.fromkeys(score.dataset for score in shown), tables_of(shown, {})
+    labels = dict.fromkeys([score.label for score in shown] + [row[0].text for part in parts for row in part.rows])
+    rows = {label: [Cell(label)] for label in labels}
+    for part in parts:
+        cells = {row[0].text: row[1:] for row in part.rows}
+        for label, row in rows.items():
+            row += cells.get(label, [Cell("")] * (len(part.header) - 1))
+    by_note: dict[str, list[str]] = {}
+    for dataset in datasets:
+        by_note.setdefault(notes[dataset], []).append(dataset)
+    sentences = dict.fromkeys(sentence for part in parts for sentence in re.split(r"(?<=\.) ", part.legend))
+    legend = " ".join([*sentences, *(f"On {' and '.join(names)}: {note}" for note, names in by_note.items() if note)])
+    header = ["Model", *(metric for part in parts for metric in part.header[1:])]
+    groups = [(dataset, len(part.header) - 1) for dataset, part in zip(datasets, parts, strict=True)]
+    return Table("Test results", header, list(rows.values()), legend, groups)
 
 
 def _legend(rows: Sequence[Sequence[Score]]) -> Iterator[str]:
@@ -91,7 +117,7 @@ def for_terminal(table: Table) -> str:
     grid = _grid(table, str, {1: "%s (1)", 2: "%s (2)"}, " *")
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in grid)
-    return "\n".join([table.title, *lines, f"(1) best, (2) second best. {table.legend}"])
+    return "\n".join([table.title, *lines, table.caption("(1) best, (2) second best.")])
 
 
 def as_markdown(table: Table) -> str:
@@ -101,7 +127,7 @@ def as_markdown(table: Table) -> str:
     header, *rows = _grid(table, escape, {1: "**%s**", 2: "_%s_"}, r"\*")
     lines = (f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
     return "\n".join(
-        [f"### {escape(table.title)}\n", *lines, f"\nBest in bold, second in italics. {escape(table.legend)}\n"]
+        [f"### {escape(table.title)}\n", *lines, f"\n{escape(table.caption('Best in bold, second in italics.'))}\n"]
     )
 
 
@@ -112,17 +138,20 @@ def as_latex(table: Table) -> str:
     header, *rows = (
         " & ".join(row) + r" \\" for row in _grid(table, escape, {1: r"\textbf{%s}", 2: r"\underline{%s}"}, "$^*$")
     )
-    caption = escape(f"{table.title}. Best in bold, second underlined. {table.legend}")
+    caption = escape(f"{table.title}. {table.caption('Best in bold, second underlined.')}")
+    groups = [rf"\multicolumn{{{width}}}{{c}}{{{escape(title)}}}" for title, width in table.groups]
+    kind = "table*" if groups else "table"  # over both columns of a page
     body = [
         rf"\begin{{tabular}}{{{'l' * len(table.header)}}}",
         r"\hline",
+        *([" & ".join(["", *groups]) + r" \\"] if groups else []),
         header,
         r"\hline",
         *rows,
         r"\hline",
         r"\end{tabular}",
     ]
-    return "\n".join([r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", *body, r"\end{table}", ""])
+    return "\n".join([rf"\begin{{{kind}}}", r"\centering", rf"\caption{{{caption}}}", *body, rf"\end{{{kind}}}", ""])
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:

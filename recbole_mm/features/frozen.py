@@ -79,6 +79,7 @@ def _key(kind: str, name: str, config: Options) -> tuple[Any, ...]:
     return kind, config[_option(name)], config["max_text_tokens"], config["encoder_precision"]
 
 
+@usage.encoding()
 def _token_states(name: str, content: Content, config: Options) -> Encoded:
     if isinstance(content, ReadyVectors):
         present = torch.from_numpy(content.present)
@@ -114,6 +115,7 @@ def load_tower(name: str, config: Options) -> Tower:
     return (SentenceTower if hub.sentence_modules(folder) else TextTower)(folder, config["max_text_tokens"])
 
 
+@usage.encoding()
 def pixels(content: Images | Videos, side: int, config: Options) -> Encoded:
     """Items x 3 x side x side, as bytes; for videos, items x frames x 3 x side x side."""
     name = "image" if isinstance(content, Images) else "video"

@@ -58,6 +58,8 @@ class Result:
         breakdown: After a split by time or leave-one-out, the test metrics of `known_users`, `new_users` and
             `new_items`, and with nothing hidden, `with_repeats` or `unmasked`. A view without users is left out.
         breakdown_users: The number of users in each of these views.
+        cost: The number of trained `parameters`, the `setup_seconds` that building the model took without encoding,
+            and the `peak_megabytes` of the process's resident memory until the test.
         on_all_data: Whether nothing was held out, as in an update or a run's `refit` folder. There are then no
             metrics, and `best_epoch` is the one that the validation of the first run chose.
         updated_from: After `update`, the name of the earlier run.
@@ -85,6 +87,7 @@ class Result:
     encoders: dict[str, str] = field(default_factory=dict)
     breakdown: dict[str, dict[str, float]] = field(default_factory=dict)
     breakdown_users: dict[str, int] = field(default_factory=dict)
+    cost: dict[str, float] = field(default_factory=dict)
     on_all_data: bool = False
     updated_from: str = ""
     changes: dict[str, int] = field(default_factory=dict)

@@ -20,6 +20,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.training import checkpoint, random_state
 from recbole_mm.training.cold_users import ColdUsers
 from recbole_mm.training.ranking import Ranking, hit_table
+from recbole_mm.training.validation_loss import validation_loss
 
 Metrics = dict[str, float]
 
@@ -48,6 +49,9 @@ class TrainingLoop(Trainer):
         self.best_epoch = 0
         self.history: list[dict[str, float]] = []
         self.seconds: dict[str, list[float]] = {"epochs": [], "evaluations": []}
+        self.cost: dict[str, float] = {}  # measured from outside, and kept here so that it outlives a stop
+        self.gives_up: Callable[[int, float], bool] | None = None  # is given each validation's epoch and the best score
+        self.gave_up = False
         self.top_items = torch.empty(0)  # of the latest full ranking
         self._rankings: dict[Any, Ranking] = {}
         self._random_state: dict[str, Any] | None = None
@@ -96,7 +100,7 @@ class TrainingLoop(Trainer):
 
     @property
     def finished(self) -> bool:
-        return self.start_epoch >= self.epochs or self.cur_step > self.stopping_step
+        return self.start_epoch >= self.epochs or self.cur_step > self.stopping_step or self.gave_up
 
     @property
     def cut_off(self) -> bool:
@@ -120,10 +124,17 @@ class TrainingLoop(Trainer):
             score, result = self._valid_epoch(valid_data)
         self.history[-1] |= result
         improved = score > self.best_valid_score if self.valid_metric_bigger else score < self.best_valid_score
-        self.cur_step = 0 if improved else self.cur_step + 1
+        progress = self._loss_fell(valid_data._dataset) if self.config["stop_on"] == "loss" else improved
+        self.cur_step = 0 if progress else self.cur_step + 1
         if improved:
             self.best_valid_score, self.best_valid_result = score, result
+        self.gave_up = bool(self.gives_up and self.gives_up(self.start_epoch, self.best_valid_score))
         return improved
+
+    def _loss_fell(self, part: MultiModalDataset) -> bool:
+        lowest = min(entry.get("valid_loss", np.inf) for entry in self.history)
+        self.history[-1]["valid_loss"] = validation_loss(self.model, part)
+        return self.history[-1]["valid_loss"] < lowest
 
     def _report(self, verbose: bool, improved: bool) -> None:
         entry = self.history[-1]
@@ -216,6 +227,7 @@ class TrainingLoop(Trainer):
             "best_valid_result": self.best_valid_result,
             "seconds": self.seconds,
             "history": self.history,
+            "cost": dict(self.cost),
         }
 
     def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
@@ -243,6 +255,7 @@ class TrainingLoop(Trainer):
         self.start_epoch, self.cur_step, self.best_epoch = state["start_epoch"], state["cur_step"], state["best_epoch"]
         self.best_valid_score, self.best_valid_result = state["best_valid_score"], state["best_valid_result"]
         self.seconds, self.history = state["seconds"], state["history"]
+        self.cost |= {name: max(value, self.cost.get(name, 0)) for name, value in state.get("cost", {}).items()}
         self.logger.info("Resuming after epoch %d.", self.start_epoch)
 
     def load_weights(self, state: dict[str, Any]) -> None:

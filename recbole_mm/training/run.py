@@ -4,7 +4,7 @@ import logging
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -32,6 +32,7 @@ from recbole_mm.training.description import described, feature_sources
 from recbole_mm.training.identity import PLACES, Identity
 from recbole_mm.training.logs import logging_to
 from recbole_mm.training.loop import TrainingLoop
+from recbole_mm.training.memory import watching_memory
 from recbole_mm.training.ranking import Ranking, means
 from recbole_mm.training.refit import refit
 from recbole_mm.training.shared import SharedData
@@ -140,14 +141,26 @@ def _follow(config: Settings, resumed: RunFolder | None = None) -> Result:
         return run_in(RunFolder(Path(scratch)), config)
 
 
-def run_in(folder: RunFolder, config: Settings, data: SharedData | None = None, *, test: bool = True) -> Result:
+def run_in(
+    folder: RunFolder,
+    config: Settings,
+    data: SharedData | None = None,
+    *,
+    test: bool = True,
+    gives_up: Callable[[int, float], bool] | None = None,
+) -> Result:
     """Start or go on with the run in `folder`, which the caller has locked.
 
-    Without `test`, it ends after validation and leaves no result.json.
+    Without `test`, it ends after validation and leaves no result.json. `gives_up` goes to the trainer.
     """
     if processes.count() > 1 and not (is_multi_modal(config.model_class) and has_plain_negatives(config)):
         raise InputError("Only our own models, with uniform negatives, train under torchrun. Use one process.")
-    with logging_to(folder.log, config["state"]), usage.watching() as encoders, _own_wandb_run():
+    with (
+        logging_to(folder.log, config["state"]),
+        usage.watching() as encoders,
+        _own_wandb_run(),
+        watching_memory() as cost,
+    ):
         if not folder.settings.exists():
             write_yaml(folder.settings, config.resolved())
         init_seed(config["seed"], config["reproducibility"])
@@ -160,7 +173,11 @@ def run_in(folder: RunFolder, config: Settings, data: SharedData | None = None, 
             reopening.check_unchanged(folder, config, dataset)
         known = described(folder, config, dataset)
 
+        started = usage.clock()
         trainer = build_trainer(config, train_data, folder)
+        cost["setup_seconds"] = round(usage.clock() - started, 3)
+        cost["parameters"] = sum(weight.numel() for weight in trainer.model.parameters() if weight.requires_grad)
+        trainer.cost, trainer.gives_up = cost, gives_up
         if folder.last.exists():
             trainer.resume_checkpoint(folder.last)
             if trainer.best_epoch:
@@ -181,6 +198,7 @@ def run_in(folder: RunFolder, config: Settings, data: SharedData | None = None, 
             seconds=trainer.seconds,
             history=trainer.history,
             cut_off=trainer.cut_off,
+            cost=dict(cost),
         )
         if test:
             _test(folder, trainer, parts, test_data, result)
