@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from recbole_mm.models.history import HistoryRecommender
     from recbole_mm.serving.export import export
     from recbole_mm.serving.recommender import Recommender
+    from recbole_mm.serving.requests import Request
     from recbole_mm.training.run import resume, train
 
 __version__ = "0.4.0"
@@ -26,6 +27,7 @@ __all__ = [
     "MultiModalRecommender",
     "Query",
     "Recommender",
+    "Request",
     "compare",
     "export",
     "register",
@@ -40,6 +42,7 @@ _HEAVY = {
     "MultiModalRecommender": "models.base",
     "Query": "blocks.histories",
     "Recommender": "serving.recommender",
+    "Request": "serving.requests",
     "compare": "experiments.comparison",
     "export": "serving.export",
     "resume": "training.run",

@@ -133,8 +133,6 @@ def test_lists_leave_out_all_that_a_user_has_and_keep_to_the_candidates(run, sho
         scores = scores.drop(["padding", *log.loc[log["user"] == user, "item"]])
         assert row[:3] == [user, "1", scores.idxmax()]
         assert float(row[3]) == pytest.approx(scores.max(), rel=1e-4)
-    with pytest.raises(InputError, match="--history"):
-        recommender.recommend("stranger")
 
 
 def test_a_visitor_and_an_item_get_items_of_their_material(run, shop):

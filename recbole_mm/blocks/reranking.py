@@ -180,10 +180,6 @@ class Reranked(Scorer):
         np.put_along_axis(order, chosen, -np.inf, axis=1)
         return np.hstack([chosen, backend.largest(order, count, ordered=False)])
 
-    def for_visitor(self, vector: np.ndarray, items: np.ndarray) -> "Reranked":
-        now = np.full(len(items), max(self.statistics.moments[-1], self.timeline.days.max()))
-        return replace(self, users=vector, timeline=Timeline(np.array([0, len(items)]), items, now))
-
     def with_items_of(self, other: Scorer, first: int) -> "Reranked":
         assert isinstance(other, Reranked)
         return self.with_content(backend.to_numpy(other.items[first:]), other.statistics.content[first:])

@@ -47,6 +47,11 @@ class Scorer:
     def is_product(self) -> bool:
         return self.similarities is None
 
+    @property
+    def ranks_repeats(self) -> bool:
+        """Whether `histories` holds the order of each user's own items, as in BuyAgain, and not the training pairs."""
+        return self.similarities is not None and self.profiled is not None
+
     def untrained_users(self, train: sparse.csr_matrix) -> np.ndarray:
         untrained = train.getnnz(axis=1) == 0
         untrained[0] = False  # padding
@@ -96,10 +101,6 @@ class Scorer:
 
     def cpu(self) -> "Scorer":
         return self.converted(lambda tensor: tensor.detach().float().cpu())
-
-    def for_visitor(self, vector: np.ndarray, items: np.ndarray) -> "Scorer":
-        """With one user, whose history is `items`, and whose vector a model made from it."""
-        return replace(self, users=vector, popularity=None, folded_in=None)
 
     def with_items_of(self, other: "Scorer", first: int) -> "Scorer":
         """Adds the items that `other` has from the number `first` on."""

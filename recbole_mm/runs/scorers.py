@@ -26,7 +26,7 @@ def pack_scorer(scorer: Scorer, folder: RunFolder) -> dict[str, Any]:
         return arrays | _pack_tuples(scorer) | {"candidate_count": scorer.candidate_count}
     if scorer.similarities is None:
         return arrays
-    if scorer.profiled is not None and scorer.histories is not None:  # they are not the training pairs
+    if scorer.ranks_repeats:
         arrays |= pack_sparse("histories", scorer.histories)
     if sparse.issparse(scorer.similarities):
         return arrays | pack_sparse("similarities", scorer.similarities)

@@ -12,18 +12,21 @@ from dataset_converters.account import Account
 from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset
-from dataset_converters.tables import listings, quantities
+from dataset_converters.tables import arrays, listings, quantities
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import Table
 from dataset_converters.vectors import read_vectors
 from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
 from recbole_mm.data.fields import Field
+from recbole_mm.data.filter_fields import categories
 from recbole_mm.data.new_items import NewItems
 from recbole_mm.options import as_list
 from recbole_mm.registry import is_multi_modal
+from recbole_mm.runs.field_index import FieldArrays, pack_numbers
 from recbole_mm.serving.stored_run import StoredRun
 
 logger = logging.getLogger(__name__)
+_LIST_MARKS = re.compile("[|,;]")
 
 
 def read_new_items(
@@ -34,7 +37,9 @@ def read_new_items(
     web: Web,
     taken: list[str],
     id_column: str | None,
-) -> NewItems:
+    filtered: Mapping[str, FieldArrays],
+) -> tuple[NewItems, dict[str, FieldArrays]]:
+    """The items as the model reads them, and their values of the run's `filtered` fields."""
     config, kinds = run.config, run.arrays("kinds")
     layout, account = Layout(items_id_column=id_column), Account()
     table, key = listings.read_listing(path, "item", layout, account=account, flags=True)
@@ -67,7 +72,28 @@ def read_new_items(
         )
         needs = [f"--feature {name}=FILE.npy" if width else name for name, width in kinds.items()]
         table.refuse(pd.Series(blank, table.cells.index), key, f"has nothing to rank it by; give {' or '.join(needs)}")
-    return NewItems.of(ids, content, fields, config)
+    return NewItems.of(ids, content, fields, config), _filter_fields(table, filtered)
+
+
+def _filter_fields(table: Table, stored: Mapping[str, FieldArrays]) -> dict[str, FieldArrays]:
+    fields: dict[str, FieldArrays] = {}
+    for name, field in stored.items():
+        if (column := _column_of(table, name)) is None:
+            continue
+        if "numbers" in field:
+            fields[name] = pack_numbers(quantities.numbers(table, column).to_numpy())
+        else:
+            fields[name] = categories(arrays.from_pandas(table.cells[column]), _entries if field["is_list"] else None)
+    return fields
+
+
+def _entries(cell: str) -> list[str]:
+    """The run does not record whether its own table parted lists at commas too, so both readings count."""
+    return [*cell.split("|"), *_LIST_MARKS.split(cell)]
+
+
+def _column_of(table: Table, field: str) -> str | None:
+    return table.find([field, field.removeprefix("item_")])
 
 
 def _vectors(path: Path | str | None, ids: list[str], width: int) -> ReadyVectors:
@@ -80,7 +106,7 @@ def _vectors(path: Path | str | None, ids: list[str], width: int) -> ReadyVector
 
 
 def _field(table: Table, name: str, values: list) -> Field:
-    column, numeric = table.find([name, name.removeprefix("item_")]), isinstance(values[0], float)
+    column, numeric = _column_of(table, name), isinstance(values[0], float)
     if column is None:
         return np.full(len(table.cells) + 1, np.nan) if numeric else [()] * (len(table.cells) + 1)
     if numeric:
@@ -89,7 +115,7 @@ def _field(table: Table, name: str, values: list) -> Field:
     return [
         (),
         *(
-            (cell,) if cell in known else tuple("_".join(part.split()) for part in re.split("[|,;]", cell))
+            (cell,) if cell in known else tuple("_".join(part.split()) for part in _LIST_MARKS.split(cell))
             for cell in cells
         ),
     ]

@@ -1,44 +1,35 @@
 """Lists for users, visitors and items, in the user's own ids."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from dataset_converters import media
 from dataset_converters.errors import InputError
-from recbole_mm.blocks import backend
-from recbole_mm.blocks.fold_in import FoldIn
 from recbole_mm.blocks.scorer import Scorer
-from recbole_mm.blocks.top_k import top_k
-from recbole_mm.data import masks
+from recbole_mm.serving.catalogue import Catalogue, Selection, id_list
+from recbole_mm.serving.lists import ListMaker
+from recbole_mm.serving.requests import Answer, Recommendation, Request, Where
 from recbole_mm.serving.stored_run import Card, StoredRun
-from recbole_mm.serving.tested_lists import TestedLists
+from recbole_mm.serving.user_scores import VISITOR
 
 if TYPE_CHECKING:
     from dataset_converters.downloads.web import Web
 
-
-class Recommendation(NamedTuple):
-    """One entry of a list.
-
-    Attributes:
-        item_id: The item's id.
-        score: Higher is better. Scores are comparable within one list.
-    """
-
-    item_id: str
-    score: float
+logger = logging.getLogger(__name__)
+_IDS_SHOWN = 5
 
 
 class Recommender:
     """A trained run, opened for making lists. It never writes to the run.
 
     A finished run answers with NumPy alone. torch is imported to encode new items or, with a sequence model, a new
-    history, and to score an unfinished run.
+    history, and to score an unfinished run. Several threads may ask for lists at once, but not during `add_items`.
 
     Args:
         run: The run folder.
@@ -50,6 +41,7 @@ class Recommender:
     Attributes:
         user_ids: The ids of the run's users.
         item_ids: The ids of the run's items, and then of those added with `add_items`.
+        fields: The names of the item fields that `where` accepts.
 
     Raises:
         InputError: The folder is no run, is damaged or is of a later format, or its model cannot make lists.
@@ -64,85 +56,163 @@ class Recommender:
         data_path: Path | str | None = None,
     ) -> None:
         self.run = stored = StoredRun(run, data_path)
-        self.user_ids, self.item_ids = stored.user_ids, list(stored.item_ids)
-        self._rows = {user: row for row, user in enumerate(self.user_ids, 1)}
-        self._columns = {item: column for column, item in enumerate(self.item_ids, 1)}
-        self._new_cards: list[Card] = []
         self.unlisted = stored.unlisted[:0] if as_tested or include_unlisted else stored.unlisted
-        if as_tested:
-            self._histories = masks.history("test", stored.train, stored.valid, stored.settings)
-            self.seen = masks.mask(self._histories, stored.test, stored.settings)
-        else:
-            self._histories = (stored.train + stored.valid + stored.test).sign()
-            self.seen = self._histories + stored.negative
-        self._tested = TestedLists(stored) if as_tested and stored.folder.per_user.exists() else None
-        self._use(stored.scorer if as_tested else stored.latest_scorer)
+        self._catalogue = Catalogue(stored, self.unlisted)
+        self.user_ids, self.item_ids = stored.user_ids, self._catalogue.ids
+        self._rows = {user: row for row, user in enumerate(self.user_ids, 1)}
+        self._lists = ListMaker(stored, self.item_ids, as_tested=as_tested)
 
-    def _use(self, scorer: Scorer) -> None:
-        self._fold_in = FoldIn(scorer, self.run.train)
-        self.scorer = self._fold_in.cold_users(self._histories)
+    @property
+    def fields(self) -> list[str]:
+        return list(self._catalogue.filters.fields)
 
-    def recommend(self, user: str, top: int = 10, *, candidates: Iterable[str] | None = None) -> list[Recommendation]:
-        """The list of one of the run's users.
+    @property
+    def scorer(self) -> Scorer:
+        return self._lists.users.scorer
+
+    @property
+    def seen(self) -> sparse.csr_matrix:
+        return self._lists.seen
+
+    def prepare(self) -> None:
+        """Do now what the first request of each kind would otherwise wait for, short of importing torch."""
+        _ = self._catalogue.filters
+        self._lists.users.prepare()
+        self._lists.items.prepare()
+
+    def check(self, request: Request) -> None:
+        """Refuse a request as `answer` would, without scoring it.
+
+        Args:
+            request: The request.
+
+        Raises:
+            InputError: `where` is not valid, or `top` is below 1.
+        """
+        self._catalogue.check(request)
+
+    def answer(self, requests: Sequence[Request]) -> list[Answer]:
+        """The lists for many requests. They are scored together, and each gets the list that it would get alone.
+
+        Args:
+            requests: The requests. Unknown users and items are no mistake.
+
+        Returns:
+            An answer for each request, in order.
+
+        Raises:
+            InputError: `where` is not valid, or `top` is below 1.
+        """
+        answers, users = [], self._lists.users
+        for block in self.scorer.blocks(len(requests)):
+            groups = [(self._rows_of([one.user]), self._catalogue.select(one)) for one in requests[block]]
+            answers += [
+                Answer(items, users.source(rows[0], selection.history), selection.unknown_items)
+                for items, (rows, selection) in zip(self._lists.for_users(groups), groups, strict=True)
+            ]
+        return answers
+
+    def recommend(
+        self,
+        user: str,
+        top: int = 10,
+        *,
+        candidates: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+        where: Where | None = None,
+        history: Iterable[str] = (),
+        include_seen: bool = False,
+    ) -> list[Recommendation]:
+        """The list of one user. Unknown ids are logged: such items are skipped, and such a user counts as new.
 
         Args:
             user: The user's id.
             top: The most items in a list.
             candidates: The ids of the only items to rank. By default the whole catalogue is ranked.
+            exclude: The ids of items to leave out.
+            where: The values that the items' fields must have, as in a `Request`.
+            history: The ids of the items that the user has just had, oldest first.
+            include_seen: Also rank the items that the user has, except those that they rated badly.
 
         Returns:
             The items with their scores, best first.
 
         Raises:
-            InputError: An id is unknown, `candidates` is empty, or `top` is below 1.
+            InputError: `where` is not valid, or `top` is below 1.
         """
-        return next(self.recommend_many([user], top, candidates=candidates))[1]
+        selection = self._select(top, candidates, exclude, where, history, include_seen)
+        return next(self._for_users([str(user)], selection))[1]
 
     def recommend_many(
-        self, users: Iterable[str] | None = None, top: int = 10, *, candidates: Iterable[str] | None = None
+        self,
+        users: Iterable[str] | None = None,
+        top: int = 10,
+        *,
+        candidates: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+        where: Where | None = None,
+        history: Iterable[str] = (),
+        include_seen: bool = False,
     ) -> Iterator[tuple[str, list[Recommendation]]]:
-        """The lists of many users, made in blocks, which is far faster than one at a time.
+        """What `recommend` gives each of many users, made in blocks, which is far faster than one at a time.
 
         Args:
             users: The users' ids. By default, everyone.
             top: The most items in a list.
             candidates: The ids of the only items to rank. By default the whole catalogue is ranked.
+            exclude: The ids of items to leave out.
+            where: The values that the items' fields must have, as in a `Request`.
+            history: The ids of items that each of the users has just had, oldest first.
+            include_seen: Also rank the items that the user has, except those that they rated badly.
 
         Returns:
             An iterator over each user's id and list, in the order of `users`.
 
         Raises:
-            InputError: An id is unknown, `candidates` is empty, or `top` is below 1.
+            InputError: `where` is not valid, or `top` is below 1.
         """
-        ids = self.user_ids if users is None else list(map(str, users))
-        rows, masked = np.array([self._row(user) for user in ids], np.int64), self._masked_items(candidates, top)
-        blocks = (rows[block] for block in self.scorer.blocks(len(rows)))
-        lists = (self._lists(self.scorer, block, self.seen[block], top, masked, self._tested) for block in blocks)
-        return zip(ids, (one for block in lists for one in block), strict=True)
+        selection = self._select(top, candidates, exclude, where, history, include_seen)
+        return self._for_users(self.user_ids if users is None else id_list(users), selection)
 
     def for_history(
-        self, items: Iterable[str], top: int = 10, *, candidates: Iterable[str] | None = None
+        self,
+        items: Iterable[str],
+        top: int = 10,
+        *,
+        candidates: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+        where: Where | None = None,
+        include_seen: bool = False,
     ) -> list[Recommendation]:
         """The list of a new user. A model that reads histories takes their items in order, and others fold them in.
 
         Args:
-            items: The ids of the items that the user has, oldest first. They are left out of the list.
+            items: The ids of the items that the user has, oldest first. Unknown ones are skipped and logged. Without
+                any, the list has the popular items.
             top: The most items in a list.
             candidates: The ids of the only items to rank. By default the whole catalogue is ranked.
+            exclude: The ids of items to leave out.
+            where: The values that the items' fields must have, as in a `Request`.
+            include_seen: Also rank the user's own items.
 
         Returns:
             The items with their scores, best first.
 
         Raises:
-            InputError: An id is unknown, `items` or `candidates` is empty, or `top` is below 1.
+            InputError: `where` is not valid, or `top` is below 1.
         """
-        items = [items] if isinstance(items, str) else list(items)
-        history, events = self._row_of_items(items), np.array([self._column(str(item)) for item in items])
-        vector = self.run.history_vector(events, self.scorer.items)
-        visitor = self._fold_in.visitors(history) if vector is None else self.scorer.for_visitor(vector, events)
-        return self._lists(visitor, np.zeros(1, np.int64), history, top, self._masked_items(candidates, top))[0]
+        selection = self._select(top, candidates, exclude, where, items, include_seen)
+        return self._lists.for_users([(self._rows_of([None]), selection)])[0]
 
-    def similar(self, item: str, top: int = 10, *, candidates: Iterable[str] | None = None) -> list[Recommendation]:
+    def similar(
+        self,
+        item: str,
+        top: int = 10,
+        *,
+        candidates: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+        where: Where | None = None,
+    ) -> list[Recommendation]:
         """The items most like one item.
 
         They are ranked by the correlation of the two items' scores across users. A model without vectors, such as
@@ -152,25 +222,55 @@ class Recommender:
             item: The item's id. It is left out of the list.
             top: The most items in a list.
             candidates: The ids of the only items to rank. By default the whole catalogue is ranked.
+            exclude: The ids of items to leave out.
+            where: The values that the items' fields must have, as in a `Request`.
 
         Returns:
             The items with their scores, best first.
 
         Raises:
-            InputError: An id is unknown, the model knows nothing of the item, `candidates` is empty, or `top` is
-                below 1.
+            InputError: The item is unknown, the model knows nothing of it, `where` is not valid, or `top` is below 1.
         """
-        if not self._fold_in.informative[self._column(str(item))]:
+        number = self._catalogue.number(str(item))
+        if not self._lists.users.fold_in.informative[number]:
             raise InputError(
                 f"The item {item!r} has no training interaction, so {self.run.settings['model']} knows nothing of it. "
                 "A model of `recbole-mm models` would know its content."
             )
-        if not self.scorer.items.shape[1]:
-            return self.for_history([item], top, candidates=candidates)
-        unit, itself = self.scorer.items @ self._user_spread, self._row_of_items([item])
-        unit /= np.maximum(np.linalg.norm(unit, axis=1, keepdims=True), 1e-12)
-        row = itself.indices.astype(np.int64)
-        return self._lists(Scorer(unit, unit), row, itself, top, self._masked_items(candidates, top))[0]
+        return self._lists.for_items(np.array([number]), self._select(top, candidates, exclude, where))[0]
+
+    def similar_many(
+        self,
+        items: Iterable[str] | None = None,
+        top: int = 10,
+        *,
+        candidates: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+        where: Where | None = None,
+    ) -> Iterator[tuple[str, list[Recommendation]]]:
+        """What `similar` gives each of many items, made in blocks.
+
+        Args:
+            items: The items' ids. By default, all. Those that `similar` would refuse are skipped and logged.
+            top: The most items in a list.
+            candidates: The ids of the only items to rank. By default the whole catalogue is ranked.
+            exclude: The ids of items to leave out.
+            where: The values that the items' fields must have, as in a `Request`.
+
+        Returns:
+            An iterator over each item's id and list, in the order of `items`.
+
+        Raises:
+            InputError: `where` is not valid, or `top` is below 1.
+        """
+        selection, unknown = self._select(top, candidates, exclude, where), list[str]()
+        numbers = self._catalogue.known(self.item_ids if items is None else items, unknown)
+        informative = self._lists.users.fold_in.informative[numbers]
+        _report("Skipped unknown items", unknown)
+        _report("Skipped items without training interactions", self._ids_of(numbers[~informative]))
+        numbers = numbers[informative]
+        lists = (self._lists.for_items(numbers[block], selection) for block in self.scorer.blocks(len(numbers)))
+        return zip(self._ids_of(numbers), chain.from_iterable(lists), strict=True)
 
     def add_items(
         self,
@@ -205,14 +305,21 @@ class Recommender:
         from recbole_mm.serving.new_items import read_new_items
 
         folders = media.folders(image_dir, video_dir)
-        new = read_new_items(self.run, Path(table), folders, features or {}, web or Web(), self.item_ids, id_column)
+        new, fields = read_new_items(
+            self.run,
+            Path(table),
+            folders,
+            features or {},
+            web or Web(),
+            self.item_ids,
+            id_column,
+            self._catalogue.filters.fields,
+        )
         trained, first = self.run.trained, len(self.run.item_ids) + 1
         extended = with_new_items(self.run.config.model_class, trained, new)
-        self._use(self._fold_in.scorer.with_items_of(extended, first))
-        self._columns |= {item: column for column, item in enumerate(new.ids, len(self.item_ids) + 1)}
-        self.item_ids += new.ids
         titles, photos = previews.of(new.content, len(new.ids), trained.config)
-        self._new_cards += map(Card, new.ids, titles[1:], photos[1:])
+        self._lists.use(self._lists.users.fold_in.scorer.with_items_of(extended, first))
+        self._catalogue.add(list(map(Card, new.ids, titles[1:], photos[1:])), fields)
         return new.ids
 
     def history(self, user: str) -> list[str]:
@@ -227,7 +334,9 @@ class Recommender:
         Raises:
             InputError: The user is unknown.
         """
-        return [self.item_ids[column - 1] for column in self.seen[self._row(str(user))].indices]
+        if str(user) not in self._rows:
+            raise InputError(f"The run has no user {user!r}. Check the id.")
+        return self._ids_of(self.seen[self._rows[str(user)]].indices)
 
     def card(self, item: str) -> Card:
         """What to show of an item. Only this item's part of the run is read.
@@ -241,64 +350,39 @@ class Recommender:
         Raises:
             InputError: The item is unknown.
         """
-        column, stored = self._column(str(item)), len(self.run.item_ids)
-        return self.run.card(column) if column <= stored else self._new_cards[column - stored - 1]
+        return self._catalogue.card(str(item))
 
-    def _lists(
+    def _select(
         self,
-        scorer: Scorer,
-        rows: np.ndarray,
-        hidden: sparse.csr_matrix,
         top: int,
-        masked: np.ndarray,
-        tested: TestedLists | None = None,
-    ) -> list[list[Recommendation]]:
-        all_scores = scorer.masked_scores(rows, hidden, masked)
-        columns = top_k(all_scores, min(top, len(scorer.items)))
-        if tested:
-            tested.break_ties(rows, all_scores, columns)
-        scores = backend.gather(all_scores, columns)
-        ids, lengths = self.item_ids, (scores > -np.inf).sum(1).tolist()
-        return [
-            [Recommendation(ids[column - 1], score) for column, score in zip(row[:length], values, strict=False)]
-            for row, values, length in zip(columns.tolist(), scores.tolist(), lengths, strict=True)
-        ]
+        candidates: Iterable[str] | None,
+        exclude: Iterable[str],
+        where: Where | None,
+        history: Iterable[str] = (),
+        include_seen: bool = False,
+    ) -> Selection:
+        candidates = None if candidates is None else id_list(candidates)
+        request = Request(None, id_list(history), top, id_list(exclude), candidates, where or {}, include_seen)
+        selection = self._catalogue.select(request)
+        _report("Skipped unknown items", selection.unknown_items)
+        return selection
 
-    @cached_property
-    def _user_spread(self) -> np.ndarray:
-        """A root of the users' covariance. What all users share, such as a weight on popularity, drops out."""
-        trained = self.scorer.users[self.run.train.getnnz(axis=1) > 0]
-        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(trained.T, ddof=0)))
-        return (axes * np.sqrt(variances.clip(min=0))).astype(np.float32)
+    def _for_users(self, users: list[str], selection: Selection) -> Iterator[tuple[str, list[Recommendation]]]:
+        rows = self._rows_of(users)
+        from_history = self._lists.users.source(VISITOR, selection.history) == "history"
+        given = "a list from the history alone" if from_history else "popular items"
+        _report(f"Unknown users get {given}", [users[place] for place in np.flatnonzero(rows == VISITOR)])
+        lists = (self._lists.for_users([(rows[block], selection)]) for block in self.scorer.blocks(len(rows)))
+        return zip(users, chain.from_iterable(lists), strict=True)
 
-    def _row(self, user: str) -> int:
-        if user not in self._rows:
-            raise InputError(
-                f"The run has no user {user!r}. For a new user, give some of their items with --history "
-                "(in Python, for_history)."
-            )
-        return self._rows[user]
+    def _rows_of(self, users: Iterable[str | None]) -> np.ndarray:
+        return np.array([VISITOR if user is None else self._rows.get(str(user), VISITOR) for user in users], np.int64)
 
-    def _column(self, item: str) -> int:
-        if item not in self._columns:
-            raise InputError(f"The run has no item {item!r}. Check the id, or add the item with --new-items.")
-        return self._columns[item]
+    def _ids_of(self, numbers: np.ndarray) -> list[str]:
+        return [self.item_ids[number - 1] for number in numbers.tolist()]
 
-    def _columns_of(self, items: Iterable[str]) -> Sequence[int]:
-        columns = sorted({self._column(str(item)) for item in ([items] if isinstance(items, str) else items)})
-        if not columns:
-            raise InputError("The list of items is empty. Give at least one.")
-        return columns
 
-    def _row_of_items(self, items: Iterable[str]) -> sparse.csr_matrix:
-        columns = self._columns_of(items)
-        return sparse.csr_matrix(
-            (np.ones(len(columns), np.float32), columns, [0, len(columns)]), (1, len(self.scorer.items))
-        )
-
-    def _masked_items(self, candidates: Iterable[str] | None, top: int) -> np.ndarray:
-        if top < 1:
-            raise InputError(f"top must be at least 1, not {top}.")
-        if candidates is None:
-            return np.append(0, self.unlisted)  # 0 is RecBole's padding
-        return np.delete(np.arange(len(self.scorer.items)), self._columns_of(candidates))
+def _report(what: str, ids: list[str]) -> None:
+    if ids:
+        more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
+        logger.warning(f"{what}: {', '.join(map(repr, ids[:_IDS_SHOWN]))}{more}.")

@@ -11,9 +11,11 @@ import numpy as np
 from dataset_converters.errors import InputError
 from dataset_converters.files import read_yaml
 from recbole_mm.blocks import backend
+from recbole_mm.blocks.events import UserEvents
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.runs import migrations
 from recbole_mm.runs.arrays import group, unpack_bytes, unpack_sparse
+from recbole_mm.runs.field_index import FieldArrays, unpack_fields
 from recbole_mm.runs.folder import RunFolder
 from recbole_mm.runs.scorers import LATEST, not_of_this_run, unpack_scorer
 
@@ -90,19 +92,39 @@ class StoredRun:
         arrays = group(self._scores, LATEST)
         return unpack_scorer(arrays, self.train, self.folder) if arrays else self.scorer
 
-    def history_vector(self, history: np.ndarray, items: np.ndarray) -> np.ndarray | None:
-        """What the model's own network makes of these events, which happen now. None if it has no such network."""
-        if not self._scores.get("encodes_histories") or self._history_encoder is None:
-            return None
+    def served(self, name: str, *, as_tested: bool) -> np.ndarray | None:
+        """An array that was stored beside one of the two scorers, to save work. Earlier releases stored none."""
+        latest = not as_tested and f"{LATEST}/users" in self._scores
+        return self._scores.get(f"{LATEST}/{name}" if latest else name)
+
+    def events(self, *, as_tested: bool) -> UserEvents | None:
+        """The users' events, as far back as the model reads them."""
+        parts: list[Any] = [self.served(f"events/{part}", as_tested=as_tested) for part in UserEvents._fields]
+        return None if parts[0] is None else UserEvents(*parts)
+
+    @cached_property
+    def encodes_histories(self) -> bool:
+        return bool(self._scores.get("encodes_histories"))
+
+    @property
+    def has_history_encoder(self) -> bool:
+        """Whether the model has a network to run over new events. To find out may import torch."""
+        return self.encodes_histories and self._history_encoder is not None
+
+    def history_vectors(self, users: np.ndarray, events: UserEvents, items: np.ndarray) -> np.ndarray:
+        """What the model's own network makes of each user's events."""
         import torch
 
-        from recbole_mm.blocks.histories import Query
+        from recbole_mm.blocks.histories import Histories
 
-        # Only the history's own rows are copied out of the mapped table.
-        events = history[-self.config["history_length"] :]
-        rows, numbers = torch.tensor(items[np.append(0, events)]), torch.arange(1, len(events) + 1)[None]
+        # Only the events' own rows are copied out of the mapped table.
+        length = min(self.config["history_length"], int(np.diff(events.starts).max()))
+        starts, event_items, times = events.latest(length)
+        numbers = torch.arange(1, len(event_items) + 1)
+        query = Histories(torch.tensor(starts), numbers, torch.tensor(times)).query(torch.arange(len(users)), length)
         with torch.no_grad():
-            return self._history_encoder(Query(numbers[:, 0] * 0, numbers, numbers.double() * 0), rows).numpy()
+            rows = torch.tensor(items[np.append(0, event_items)])
+            return self._history_encoder(query._replace(users=torch.tensor(users)), rows).numpy()
 
     @cached_property
     def _history_encoder(self) -> Any:
@@ -111,6 +133,10 @@ class StoredRun:
     def card(self, number: int) -> Card:
         title, photo = (unpack_bytes(self._catalogue, name, number) for name in ("titles", "photos"))
         return Card(self.item_ids[number - 1], title.decode(errors="replace"), photo)
+
+    def fields(self) -> dict[str, FieldArrays] | None:
+        """The item fields to filter on, or None if the run's release did not store them."""
+        return unpack_fields(self._catalogue)
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         """By modality: `features`, `modalities`, or `kinds`, the width of ready-made vectors and 0 for raw content."""
