@@ -20,6 +20,7 @@ from recbole_mm.blocks import layers, losses
 from recbole_mm.experiments.outcome import Comparison
 from recbole_mm.experiments.search import Search, Trial, Tuning
 from recbole_mm.experiments.statistics import Score
+from recbole_mm.serving.requests import Answer
 
 PAGE = Path(__file__).with_name("api.md")
 _INTRODUCTION = """# API reference
@@ -38,7 +39,7 @@ def chapters() -> dict[str, dict[str, Any]]:
         return {f"{thing.__module__}.{thing.__name__}": thing for thing in things}
 
     main = sorted(recbole_mm.__all__, key=lambda name: (name != "train", name[0].isupper()))
-    results = get_type_hints(recbole_mm.train)["return"], Tuning, Search, Trial, Comparison, Score
+    results = get_type_hints(recbole_mm.train)["return"], Tuning, Search, Trial, Comparison, Score, Answer
     sources = pkgutil.iter_modules(dataset_converters.__path__, "dataset_converters.")
     converters = [
         function

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from recbole_mm.models.base import MultiModalRecommender
     from recbole_mm.models.history import HistoryRecommender
     from recbole_mm.serving.export import export
+    from recbole_mm.serving.list_files import write_lists
     from recbole_mm.serving.recommender import Recommender
     from recbole_mm.serving.requests import Request
     from recbole_mm.training.run import resume, train
@@ -34,6 +35,7 @@ __all__ = [
     "resume",
     "train",
     "tune",
+    "write_lists",
 ]
 
 _HEAVY = {
@@ -48,6 +50,7 @@ _HEAVY = {
     "resume": "training.run",
     "train": "training.run",
     "tune": "experiments.search",
+    "write_lists": "serving.list_files",
 }
 
 

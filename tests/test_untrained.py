@@ -47,8 +47,8 @@ def shop(tmp_path_factory):
     return write_shop(tmp_path_factory.mktemp("data"), group_vectors())
 
 
-def best_sellers(recommender, top):
-    counts = recommender.run.train.getnnz(axis=0)[1:]
+def best_sellers(recommender, top, pairs=None):
+    counts = (recommender.run.train if pairs is None else pairs).getnnz(axis=0)[1:]
     return [recommender.item_ids[place] for place in np.argsort(-counts, kind="stable")[:top]]
 
 
@@ -94,7 +94,7 @@ def test_an_export_has_no_untrained_user_vector(train, shop):
 
 def test_an_item_without_training_rows_gives_no_list_in_a_model_without_content(train, shop):
     recommender, unsold = Recommender(train("BPR", shop, epochs=1).folder), str(ITEMS)
-    assert [item for item, _ in recommender.for_history([unsold], 5)] == best_sellers(recommender, 5)
+    assert [item for item, _ in recommender.for_history([unsold], 5)] == best_sellers(recommender, 5, recommender.seen)
     with pytest.raises(InputError, match="no training interaction"):
         recommender.similar(unsold)
 

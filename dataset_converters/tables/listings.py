@@ -31,7 +31,7 @@ _SAMPLE_CELLS = 10_000
 
 
 def read_listing(
-    path: Path,
+    source: Path | Table,
     role: str,
     layout: Layout,
     active: pd.Series | None = None,
@@ -45,6 +45,7 @@ def read_listing(
     `active` has the log's ids, and `log_names` its names for them. `flags` says whether the command has the flags of
     `convert table`, so that a message may advise them.
     """
+    path = source.path if isinstance(source, Table) else source
     if streams.inner_suffix(path) in (".xml", ".rss", ".atom"):
         raise InputError(
             f"{path} is XML, which is not read. Export the feed as tab-separated text or CSV, with the attributes' "
@@ -55,7 +56,7 @@ def read_listing(
     )
     account, log_names = account or Account(), [in_log] if in_log else log_names
     names = [*filter(None, [given]), *log_names, *matching.ID_NAMES[role]]
-    table = read_table(path, names, encoding=layout.encoding)
+    table = source if isinstance(source, Table) else read_table(path, names, encoding=layout.encoding)
     if table.cells.empty:
         raise InputError(f"{path} has a header and no rows. Give a row for each {role}.")
     export = export_of(table)

@@ -28,14 +28,14 @@ def batches(path: Path, encoding: str) -> Iterator[Batch]:
             names, count = list(map(as_text, stored)), 0
             yield Batch(np.arange(0), names, [arrays.blanks(0)] * len(names))
             for batch in prefetched(file.iter_batches(columns=stored)):
-                columns = [_column(path, *each, encoding) for each in zip(names, batch.columns, strict=True)]
+                columns = [text_column(path, *each, encoding) for each in zip(names, batch.columns, strict=True)]
                 yield Batch(count + 1 + np.arange(len(batch)), names, columns)
                 count += len(batch)
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a whole Parquet file ({first_line(error)}). Save it again.") from None
 
 
-def _column(path: Path, name: str, values: pa.Array, encoding: str) -> pa.Array:
+def text_column(path: Path, name: str, values: pa.Array, encoding: str) -> pa.Array:
     try:
         return _texts(values, encoding)
     except UnicodeError:

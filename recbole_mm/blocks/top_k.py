@@ -1,13 +1,18 @@
 """The best few of many scores, as tensors or as NumPy arrays."""
 
+import numpy as np
+
 from recbole_mm.blocks import backend
 from recbole_mm.blocks.backend import Array
 
 _GROUP = 16
+_ONE_BY_ONE = 3  # a product of matrices first repacks `many`, which costs as much as some three passes over it
 
 
 def products(few: Array, many: Array) -> Array:
     """few @ many.T, laid out by columns: a wide result halves the speed of the CPU's product."""
+    if backend.library(many) is np and 1 < len(few) <= _ONE_BY_ONE:
+        return np.stack([many @ row for row in few])
     return (many @ few.T).T
 
 

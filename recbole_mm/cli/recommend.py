@@ -1,17 +1,21 @@
 """`recbole-mm recommend` and `recbole-mm export`"""
 
 import argparse
-import csv
+import logging
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dataset_converters.errors import InputError
 from recbole_mm.cli.parser import Parser, add_web_options, comma_list, feature, web_of
 
 if TYPE_CHECKING:
-    from recbole_mm.serving.recommender import Recommendation, Recommender
+    from recbole_mm.serving.list_files import NamedLists
+    from recbole_mm.serving.recommender import Recommender
+    from recbole_mm.serving.requests import Where
 
 GALLERY_USERS = 50
 GALLERY_HISTORY = 30
@@ -19,16 +23,29 @@ VISITOR = "visitor"
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("recommend", help="lists from a trained run, as CSV")
-    whom = parser.add_mutually_exclusive_group(required=True)
+    parser = commands.add_parser("recommend", help="lists from a trained run, as CSV or Parquet")
+    whom = parser.add_mutually_exclusive_group()
     whom.add_argument("--user", "--users", action="append", metavar="IDS", help="ids parted by commas, or @FILE")
-    whom.add_argument("--history", metavar="IDS", help="the items of a new user")
-    whom.add_argument("--similar", metavar="ID", help="items like this one")
     whom.add_argument("--all", action="store_true", help="every user")
+    whom.add_argument("--similar", metavar="ID", help="items like this one")
+    whom.add_argument("--similar-all", action="store_true", help="items like each item")
+    parser.add_argument("--history", metavar="IDS", help="what --user, or else a new user, just had, oldest first")
     parser.add_argument("--top", type=int, default=10, metavar="K", help="default: 10")
     parser.add_argument("--candidates", metavar="IDS", help="rank only these items")
+    parser.add_argument("--exclude", default="", metavar="IDS", help="leave these items out")
+    parser.add_argument(
+        "--where", action="append", default=[], metavar="FIELD=VALUE", help="a filter, or a bound such as 'price<=20'"
+    )
+    parser.add_argument("--include-seen", action="store_true", help="also the items that the user has")
     parser.add_argument("--as-tested", action="store_true", help="leave out only the items that the test hid")
-    parser.refuse(["--as-tested"], lambda given: not (given.user or given.all), "with --history or --similar")
+    parser.refuse(["--history", "--include-seen", "--as-tested"], _of_items, "with --similar or --similar-all")
+    parser.refuse(["--history"], lambda given: given.all, "with --all")
+    parser.refuse(
+        ["--as-tested"],
+        lambda given: given.history is not None or given.include_seen,
+        "with --history or --include-seen",
+    )
+    parser.add_argument("--out", metavar="FILE", help="a .parquet or .csv file, in place of standard output")
     parser.add_argument("--html", metavar="FILE", help="also write a gallery")
     _add_run_options(parser)
     parser.set_defaults(run=recommend, as_tested=False)
@@ -78,55 +95,86 @@ def _ids(text: str, known: Collection[str]) -> list[str]:
     return comma_list(text)
 
 
-def recommend(given: argparse.Namespace) -> None:
-    from recbole_mm.pages import check_replaceable, sheet_cell
+def _of_items(given: argparse.Namespace) -> bool:
+    return given.similar is not None or given.similar_all
 
+
+def recommend(given: argparse.Namespace) -> None:
+    from recbole_mm import pages
+    from recbole_mm.serving import list_files
+    from recbole_mm.serving.filters import parse_where
+
+    if not (given.user or given.all or given.history is not None or _of_items(given)):
+        raise InputError("Say whose lists to make, with --user, --history, --all, --similar or --similar-all.")
+    where = parse_where(given.where)
     if given.html:
-        check_replaceable(Path(given.html))
-    recommender = _load(given)
-    candidates = None if given.candidates is None else _ids(given.candidates, recommender.item_ids)
-    lists: Iterable[tuple[str, list[Recommendation]]]
-    header, history = ["user_id", "rank", "item_id", "score"], None
-    if given.similar is not None:
-        header, history = ["similar_to", *header[1:]], [given.similar]
-        lists = [(given.similar, recommender.similar(given.similar, given.top, candidates=candidates))]
-    elif given.history is not None:
-        history = _ids(given.history, recommender.item_ids)
-        lists = [(VISITOR, recommender.for_history(history, given.top, candidates=candidates))]
-    else:
-        users = None if given.all else [user for text in given.user for user in _ids(text, recommender.user_ids)]
-        lists = recommender.recommend_many(users, given.top, candidates=candidates)
+        pages.check_replaceable(Path(given.html))
+    if given.out is not None:
+        list_files.check_replaceable(Path(given.out))
+    with _warnings_on_standard_error():
+        recommender = _load(given)
+        history = _ids(given.history or "", recommender.item_ids)
+        lists = _lists(recommender, given, history, where)
     if given.html:
         lists = iter(lists)
         shown = list(islice(lists, GALLERY_USERS))
-        _write_gallery(recommender, shown, history, Path(given.html))
+        _write_gallery(recommender, shown, given, history)
         lists = chain(shown, lists)
-    writer, cells = (
-        csv.writer(sys.stdout, lineterminator="\n"),
-        {item: sheet_cell(item) for item in recommender.item_ids},
-    )
-    writer.writerow(header)
-    for name, items in lists:
-        user = sheet_cell(name)
-        writer.writerows([user, rank, cells[item], f"{score:.6g}"] for rank, (item, score) in enumerate(items, 1))
+    if given.out is None:
+        list_files.write_csv(lists, sys.stdout, similar=_of_items(given))
+    else:
+        list_files.write_lists(recommender, lists, given.out, similar=_of_items(given))
+
+
+@contextmanager
+def _warnings_on_standard_error() -> Iterator[None]:
+    logger, screen = logging.getLogger("recbole_mm.serving"), logging.StreamHandler()
+    logger.addHandler(screen)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(screen)
+        logger.propagate = True
+
+
+def _lists(recommender: "Recommender", given: argparse.Namespace, history: list[str], where: "Where") -> "NamedLists":
+    candidates = None if given.candidates is None else _ids(given.candidates, recommender.item_ids)
+    exclude = _ids(given.exclude, recommender.item_ids)
+    options: dict[str, Any] = {"top": given.top, "candidates": candidates, "exclude": exclude, "where": where}
+    if given.similar is not None:
+        return [(given.similar, recommender.similar(given.similar, **options))]
+    if given.similar_all:
+        return recommender.similar_many(**options)
+    options["include_seen"] = given.include_seen
+    if not (given.user or given.all):
+        return [(VISITOR, recommender.for_history(history, **options))]
+    users = None if given.all else [user for text in given.user for user in _ids(text, recommender.user_ids)]
+    return recommender.recommend_many(users, history=history, **options)
 
 
 def _write_gallery(
-    recommender: "Recommender", lists: list[tuple[str, list["Recommendation"]]], history: list[str] | None, path: Path
+    recommender: "Recommender", lists: "NamedLists", given: argparse.Namespace, history: list[str]
 ) -> None:
     from dataset_converters.files import write_text
     from recbole_mm.pages import render
 
+    path, known_items = Path(given.html), set(recommender.item_ids)
+    known_users = set(recommender.user_ids if given.user or given.all else ())
+
+    def basis(name: str) -> list[str]:
+        """The items that a list was made from."""
+        if _of_items(given):
+            return [name]
+        stored = recommender.history(name) if name in known_users else []
+        return [item for item in dict.fromkeys(history + stored) if item in known_items][:GALLERY_HISTORY]
+
     people = [
-        (
-            name,
-            list(map(recommender.card, (history or recommender.history(name))[:GALLERY_HISTORY])),
-            [recommender.card(item) for item, _ in items],
-        )
+        (name, list(map(recommender.card, basis(name))), [recommender.card(item) for item, _ in items])
         for name, items in lists
     ]
     new_items, settings = set(recommender.item_ids[len(recommender.run.item_ids) :]), recommender.run.settings
-    notes = [f"The first {GALLERY_USERS} users."] * (len(lists) == GALLERY_USERS)
+    notes = [f"The first {GALLERY_USERS} {'items' if _of_items(given) else 'users'}."] * (len(people) == GALLERY_USERS)
     notes += ["A green frame marks a new item."] * bool(new_items)
     title = f"{settings['model']} on {settings['dataset']}"
     path.parent.mkdir(parents=True, exist_ok=True)

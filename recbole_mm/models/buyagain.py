@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from dataset_converters.tables.times import DAY
+from recbole_mm.blocks.events import UserEvents
 from recbole_mm.blocks.histories import Histories
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.models.trending import Trending
@@ -17,11 +17,7 @@ class BuyAgain(Trending):
 
     def look_back_on(self, events: Histories) -> None:
         super().look_back_on(events)
-        log = pd.DataFrame({"user": events.users.numpy(), "item": events.items.numpy(), "time": events.times.numpy()})
-        own = log.assign(day=log["time"] // DAY).groupby(["user", "item"], as_index=False)
-        own = own.agg(days=("day", "nunique"), latest=("time", "max")).sort_values(["days", "latest"], kind="stable")
-        places = own.groupby("user").cumcount().to_numpy(np.float32) + 1
-        self.own_items = sparse.csr_matrix((places, (own["user"], own["item"])), (self.n_users, self.n_items))
+        self.own_items = UserEvents(*(part.numpy() for part in events)).repeat_places(DAY, self.n_items)
 
     def as_scorer(self) -> Scorer:
         itself = sparse.identity(self.n_items, np.float32, "csr")

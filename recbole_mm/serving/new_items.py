@@ -13,6 +13,7 @@ from dataset_converters.downloads.web import Web
 from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset
 from dataset_converters.tables import arrays, listings, quantities
+from dataset_converters.tables.frames import frame_table
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import Table
 from dataset_converters.vectors import read_vectors
@@ -23,31 +24,32 @@ from recbole_mm.data.new_items import NewItems
 from recbole_mm.options import as_list
 from recbole_mm.registry import is_multi_modal
 from recbole_mm.runs.field_index import FieldArrays, pack_numbers
-from recbole_mm.serving.stored_run import StoredRun
+from recbole_mm.serving.catalogue import Catalogue
 
 logger = logging.getLogger(__name__)
 _LIST_MARKS = re.compile("[|,;]")
 
 
 def read_new_items(
-    run: StoredRun,
-    path: Path,
+    catalogue: Catalogue,
+    source: Path | str | pd.DataFrame,
     folders: Mapping[str, Path],
     features: Mapping[str, Path | str],
     web: Web,
-    taken: list[str],
     id_column: str | None,
-    filtered: Mapping[str, FieldArrays],
 ) -> tuple[NewItems, dict[str, FieldArrays]]:
-    """The items as the model reads them, and their values of the run's `filtered` fields."""
+    """The items as the model reads them, and their values of the fields to filter on."""
+    run = catalogue.run
     config, kinds = run.config, run.arrays("kinds")
     layout, account = Layout(items_id_column=id_column), Account()
-    table, key = listings.read_listing(path, "item", layout, account=account, flags=True)
+    given = frame_table(source) if isinstance(source, pd.DataFrame) else Path(source)
+    table, key = listings.read_listing(given, "item", layout, account=account, flags=True)
+    path = table.path
     for reason, count in account.dropped.items():
         logger.warning(f"{path}: {count:,} {reason}.")
     if table.cells.empty:
         raise InputError(f"{path} has no row with a {key}. Give each new item an id.")
-    table.refuse(table.cells[key].isin(taken), key, "is in the catalogue already; delete the row")
+    table.refuse(table.cells[key].isin(catalogue.ids), key, "is in the catalogue already; delete the row")
     ids = table.cells[key].tolist()
     text = list(filter(None, (table.find([name]) for name in as_list(config["text_fields"]))))
     raw = RawDataset(path.name, pd.DataFrame({"user_id": [], "item_id": []}))
@@ -72,7 +74,7 @@ def read_new_items(
         )
         needs = [f"--feature {name}=FILE.npy" if width else name for name, width in kinds.items()]
         table.refuse(pd.Series(blank, table.cells.index), key, f"has nothing to rank it by; give {' or '.join(needs)}")
-    return NewItems.of(ids, content, fields, config), _filter_fields(table, filtered)
+    return NewItems.of(ids, content, fields, config), _filter_fields(table, catalogue.filters.fields)
 
 
 def _filter_fields(table: Table, stored: Mapping[str, FieldArrays]) -> dict[str, FieldArrays]:

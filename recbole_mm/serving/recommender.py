@@ -19,6 +19,8 @@ from recbole_mm.serving.stored_run import Card, StoredRun
 from recbole_mm.serving.user_scores import VISITOR
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from dataset_converters.downloads.web import Web
 
 logger = logging.getLogger(__name__)
@@ -274,7 +276,7 @@ class Recommender:
 
     def add_items(
         self,
-        table: Path | str,
+        table: "Path | str | DataFrame",
         *,
         id_column: str | None = None,
         image_dir: Path | str | None = None,
@@ -285,7 +287,8 @@ class Recommender:
         """Rank new items with the catalogue from now on. Nothing is trained, and the run is not changed.
 
         Args:
-            table: A file like the items table, with a row for each new item.
+            table: A file or a DataFrame like the items table, with a row for each new item. The paths in a DataFrame
+                start at the working folder.
             id_column: The table's column of ids, if its name is unusual or several columns could be meant.
             image_dir: A folder of the items' photos, as in `convert table`.
             video_dir: A folder of the items' videos.
@@ -305,16 +308,7 @@ class Recommender:
         from recbole_mm.serving.new_items import read_new_items
 
         folders = media.folders(image_dir, video_dir)
-        new, fields = read_new_items(
-            self.run,
-            Path(table),
-            folders,
-            features or {},
-            web or Web(),
-            self.item_ids,
-            id_column,
-            self._catalogue.filters.fields,
-        )
+        new, fields = read_new_items(self._catalogue, table, folders, features or {}, web or Web(), id_column)
         trained, first = self.run.trained, len(self.run.item_ids) + 1
         extended = with_new_items(self.run.config.model_class, trained, new)
         titles, photos = previews.of(new.content, len(new.ids), trained.config)
