@@ -16,6 +16,7 @@ import recbole_mm
 from dataset_converters.table import Layout, convert_table
 from dataset_converters.vectors import Vectors
 from recbole_mm import InputError, Query, Recommender, Request
+from recbole_mm.blocks import fold_in
 from recbole_mm.blocks.events import DAY, UserEvents
 from recbole_mm.cli import main
 from recbole_mm.runs.tensor_file import TensorFile, write_tensor_file
@@ -152,6 +153,15 @@ def test_new_events_move_a_users_vector_as_they_move_the_fold_in(served):
     scores, numbers = scores_of(served, served.recommend("u1", history=["i30", "i31"]))
     assert scores == pytest.approx(items[numbers] @ vector, abs=1e-4)
     assert scores != pytest.approx(items[numbers] @ users[row], abs=1e-3)
+
+
+def test_maps_fitted_in_blocks_equal_those_fitted_at_once(served, monkeypatch):
+    monkeypatch.setattr(fold_in, "_USERS_AT_ONCE", 7)
+    run = served.run
+    spread, stored = fold_in.user_spread(run.scorer, run.train), run.served("user_spread", as_tested=False)
+    assert spread @ spread.T == pytest.approx(stored @ stored.T, abs=1e-6)
+    fitted = fold_in.FoldIn(run.scorer, run.train).to_user
+    assert fitted == pytest.approx(run.served("fold_in", as_tested=False), abs=1e-6)
 
 
 def test_new_events_add_their_similarities(run_of):

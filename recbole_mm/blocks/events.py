@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-DAY = 86_400  # in seconds, the unit of a dataset's times
+DAY = 86_400  # as in dataset_converters, whose module would bring pandas into serving
 
 
 def spans(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

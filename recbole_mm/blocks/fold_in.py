@@ -10,6 +10,7 @@ from recbole_mm.blocks import backend
 from recbole_mm.blocks.scorer import FoldedIn, Popularity, Scorer
 
 _RIDGE = 1e-3
+_USERS_AT_ONCE = 4096  # so that no table of all users is copied in double precision
 
 
 def popularity_scores(counts: np.ndarray, n_items: int) -> np.ndarray:
@@ -18,10 +19,19 @@ def popularity_scores(counts: np.ndarray, n_items: int) -> np.ndarray:
     return 1 - places / n_items
 
 
+def _trained_users(train: sparse.csr_matrix) -> list[np.ndarray]:
+    """Their rows, in blocks."""
+    rows = np.flatnonzero(train.getnnz(axis=1))
+    return np.split(rows, range(_USERS_AT_ONCE, len(rows), _USERS_AT_ONCE))
+
+
 def user_spread(scorer: Scorer, train: sparse.csr_matrix) -> np.ndarray:
     """A root of the trained users' covariance. What all users share, such as a weight on popularity, drops out."""
-    trained = backend.to_numpy(scorer.users)[train.getnnz(axis=1) > 0]
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(trained.T, ddof=0)))
+    users, blocks = backend.to_numpy(scorer.users), _trained_users(train)
+    count = sum(map(len, blocks))
+    mean = sum(users[rows].sum(axis=0, dtype=np.float64) for rows in blocks) / count
+    centred = (users[rows] - mean for rows in blocks)
+    variances, axes = np.linalg.eigh(sum(block.T @ block for block in centred) / count)
     return (axes * np.sqrt(variances.clip(min=0))).astype(np.float32)
 
 
@@ -100,10 +110,12 @@ class FoldIn:
         """The ridge regression of the trained users' vectors on their histories' summaries."""
         if self._stored_map is not None:
             return self._stored_map
-        active = np.flatnonzero(self.train.getnnz(axis=1))
-        summaries = self._summaries(self.train[active]).astype(np.float64)
-        gram = summaries.T @ summaries
-        slopes = np.arange(len(gram) - 1)  # the constant has no penalty
-        gram[slopes, slopes] += _RIDGE * gram[slopes, slopes].sum() / max(len(slopes), 1) + 1e-12
-        users = backend.to_numpy(self.scorer.users)[active].astype(np.float64)
-        return np.linalg.solve(gram, summaries.T @ users).astype(np.float32)
+        users, width = backend.to_numpy(self.scorer.users), self.scorer.users.shape[1]
+        gram, moments = np.zeros((width + 1, width + 1)), np.zeros((width + 1, width))
+        for rows in _trained_users(self.train):
+            summaries = self._summaries(self.train[rows]).astype(np.float64)
+            gram += summaries.T @ summaries
+            moments += summaries.T @ users[rows].astype(np.float64)
+        slopes = np.arange(width)  # the constant has no penalty
+        gram[slopes, slopes] += _RIDGE * gram[slopes, slopes].sum() / max(width, 1) + 1e-12
+        return np.linalg.solve(gram, moments).astype(np.float32)

@@ -15,6 +15,7 @@ from recbole_mm.serving.requests import Source
 from recbole_mm.serving.stored_run import StoredRun
 
 VISITOR = 0  # RecBole's padding row, which has no events, stands for anyone whom the run does not know
+_NO_EVENTS = UserEvents(np.zeros(VISITOR + 2, np.int64), np.zeros(0, np.int64), np.zeros(0))
 
 
 class UserScores:
@@ -36,10 +37,7 @@ class UserScores:
         return popularity_scores(pairs.getnnz(axis=0) if trend is None else trend, len(self.scorer.items))
 
     def prepare(self) -> None:
-        """A model with a network for histories folds in only where the run lacks its users' events."""
-        if not self.run.encodes_histories or self._events is None:
-            _ = self.fold_in.to_user
-        _ = self._now, self._usable
+        _ = self.fold_in.to_user, self._now, self._usable
 
     def usable(self, history: np.ndarray) -> np.ndarray:
         """Without the items that tell the model nothing."""
@@ -63,15 +61,15 @@ class UserScores:
         vectors, popularity = scorer.user_vectors(rows), scorer.popularity
         if popularity:
             popularity = popularity._replace(users=popularity.users[rows] & ~has_news)
+        # A network can continue a known user's history only if the run has stored it.
         encoded = has_news & self.run.has_history_encoder & ((rows == VISITOR) | (self._events is not None))
         if len(places := np.flatnonzero(encoded)):
-            stored = self._events or UserEvents(np.zeros(2, np.int64), np.zeros(0, np.int64), np.zeros(0))
-            events = stored.continued(rows[places], [histories[place] for place in places], self._now)
+            new = [histories[place] for place in places.tolist()]
+            events = (self._events or _NO_EVENTS).continued(rows[places], new, self._now)
             vectors[places] = self.run.history_vectors(rows[places], events, scorer.items)
+        scorer = replace(scorer, users=vectors, popularity=popularity, folded_in=None)
         if isinstance(scorer, Reranked):
-            timeline = UserEvents(*scorer.timeline).continued(rows, histories, self._now / DAY * self._has_days)
-            timeline = timeline.once_per(1) if self._has_days else timeline
-            return replace(scorer, users=vectors, timeline=Timeline(*timeline), popularity=None, folded_in=None)
+            return replace(scorer, timeline=self._timeline(scorer, rows, histories))
         before = (self.run.train if scorer.histories is None else scorer.histories)[rows]
         before.resize(len(rows), len(scorer.items))
         after = before + _matrix_of(histories, len(scorer.items))
@@ -80,7 +78,14 @@ class UserScores:
         if scorer.ranks_repeats and self._events:
             after = self._events.continued(rows, histories, self._now).repeat_places(DAY, len(scorer.items))
         after.resize(len(rows), self.run.train.shape[1])
-        return replace(scorer, users=vectors, histories=after, popularity=popularity, folded_in=None)
+        return replace(scorer, histories=after)
+
+    def _timeline(self, scorer: Reranked, rows: np.ndarray, histories: Sequence[np.ndarray]) -> Timeline:
+        """As in training, an item counts once a day, and times that are no dates are all 0."""
+        stored = UserEvents(*scorer.timeline)
+        if not scorer.statistics.moments[-1]:
+            return Timeline(*stored.continued(rows, histories, 0))
+        return Timeline(*stored.continued(rows, histories, self._now / DAY).once_per(1))
 
     @cached_property
     def _usable(self) -> np.ndarray:
@@ -101,11 +106,6 @@ class UserScores:
     def _now(self) -> float:
         """New events happen when the run's data end, so that a list does not change as the run ages."""
         return float(self._events.times.max(initial=0)) if self._events else 0.0
-
-    @cached_property
-    def _has_days(self) -> bool:
-        """A timeline of times that are no dates has only zeros."""
-        return isinstance(self.scorer, Reranked) and bool(self.scorer.statistics.moments[-1])
 
 
 def _matrix_of(histories: Sequence[np.ndarray], n_items: int) -> sparse.csr_matrix:
