@@ -132,7 +132,7 @@ def test_training_can_stop_on_the_validation_loss(planted, model):
 def test_the_validation_loss_is_bpr_against_fixed_items(build):
     model, _ = build("VBPR")
     part = MultiModalDataset(model.config).build()[1]
-    users, items = (rows.cpu() for rows in model.final_vectors())
+    users, items = (rows.detach().cpu() for rows in model.final_vectors())
     scores = (users @ items.T)[part.inter_feat["user_id"]]
     others = torch.randint(1, len(items), (len(scores), 1), generator=torch.Generator().manual_seed(2020))
     margins = scores.gather(1, part.inter_feat["item_id"][:, None]) - scores.gather(1, others)

@@ -51,7 +51,7 @@ class UserEvents(NamedTuple):
         return UserEvents(kept.searchsorted(self.starts), self.items[kept], self.times[kept])
 
     def repeat_places(self, period: float, n_items: int) -> sparse.csr_matrix:
-        """Numbers each user's items from 1 up: by the periods in which they had the item, and then by the last of those.
+        """Numbers each user's items from 1 up: by the periods in which they had it, and then by the last of those.
 
         Items of one basket may tie, so that another score can decide between them.
         """
