@@ -29,6 +29,6 @@ SETTINGS = [
 setup(
     packages=find_packages(include=["recbole_mm*", "dataset_converters*"]) + SETTINGS,
     package_dir={"recbole_mm.properties": "properties"},
-    package_data={"": ["*.yaml", "*.hyper", "*.html", "py.typed"]},
+    package_data={"": ["*.yaml", "*.hyper", "*.html", "*.css", "*.js", "py.typed"]},
     cmdclass={"build_py": BuildWithHook},
 )

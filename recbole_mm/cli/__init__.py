@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from dataset_converters.errors import full_disk
 from recbole_mm import InputError, __version__
-from recbole_mm.cli import convert, experiments, models, recommend, train
+from recbole_mm.cli import convert, experiments, models, recommend, serve, train
 from recbole_mm.cli.parser import Parser
 
 
@@ -16,7 +16,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="recbole-mm", description="Multi-modal recommendation for RecBole, from raw images and text.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (train, convert, experiments, recommend, models):
+    for command in (train, convert, experiments, recommend, serve, models):
         command.add_to(commands)
     return parser
 

@@ -49,8 +49,8 @@ def pack_bytes(name: str, entries: Sequence[bytes]) -> dict[str, np.ndarray]:
     return {f"{name}/bytes": np.frombuffer(b"".join(entries), np.uint8), f"{name}/ends": ends}
 
 
-def unpack_bytes(arrays: Mapping[str, np.ndarray], name: str, place: int) -> bytes:
-    """One entry of the list. The others are not read."""
+def unpack_bytes(arrays: Mapping[str, np.ndarray], name: str, place: int, count: int = 1) -> bytes:
+    """One entry of the list, or `count` of them joined. The others are not read."""
     arrays = arrays.unverified if isinstance(arrays, TensorFile) else arrays
-    start, end = arrays[f"{name}/ends"][place : place + 2]
+    start, end = arrays[f"{name}/ends"][[place, place + count]]
     return arrays[f"{name}/bytes"][start:end].tobytes()
