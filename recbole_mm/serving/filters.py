@@ -72,9 +72,7 @@ class Filters:
 
     def _no_field(self, name: str) -> str:
         if not self._are_stored:
-            return (
-                "This run was stored without the item fields that filters need. Train again, or use candidates."
-            )
+            return "This run was stored without the item fields that filters need. Train again, or use candidates."
         if not self.fields:
             return f"The items have no field {name!r}, nor any other. Train on an items table that has this column."
         listed = f"They have: {', '.join(self.fields)}."

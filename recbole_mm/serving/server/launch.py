@@ -18,15 +18,14 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 _RUN_VARIABLE = "_RECBOLE_MM_SERVED_RUN"  # uvicorn passes its workers no arguments
+# A Recommender would warn of each unknown id, which the caller is told of already.
+_LEVELS = {"uvicorn": "WARNING", "recbole_mm.serving.recommender": "ERROR", "recbole_mm.serving.server": "INFO"}
 _LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"line": {"format": "%(asctime)s [%(process)d] %(levelname)s %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
-    "loggers": {
-        name: {"handlers": ["stderr"], "level": level, "propagate": False}
-        for name, level in (("uvicorn", "WARNING"), ("recbole_mm.serving.server", "INFO"))
-    },
+    "loggers": {name: {"handlers": ["stderr"], "level": level, "propagate": False} for name, level in _LEVELS.items()},
 }
 
 

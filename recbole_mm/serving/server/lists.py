@@ -7,8 +7,8 @@ from fastapi import APIRouter, Body, HTTPException, Query
 from fastapi.responses import JSONResponse
 
 from dataset_converters.errors import InputError
-from recbole_mm.serving.recommender import Recommendation, Recommender
-from recbole_mm.serving.requests import Answer, Request
+from recbole_mm.serving.recommender import Recommender
+from recbole_mm.serving.requests import Answer, Recommendation, Request
 from recbole_mm.serving.server.batching import Batcher
 from recbole_mm.serving.server.metrics import Metrics
 from recbole_mm.serving.server.schemas import ListBody, ListQuery, Recommendations, SimilarItems, SimilarQuery
@@ -65,12 +65,15 @@ def _refusal(recommender: Recommender, request: Request) -> HTTPException | None
 
 def _similar(recommender: Recommender, queries: Sequence[SimilarQuery]) -> list[list[Recommendation] | HTTPException]:
     lists: dict[tuple[str, int], list[Recommendation]] = {}
+    for top in {query.top for query in queries}:
+        items = [query.item for query in queries if query.top == top]
+        lists |= {(item, top): similar for item, similar in recommender.similar_many(items, top)}
+    return [lists.get((query.item, query.top)) or _similar_alone(recommender, query) for query in queries]
+
+
+def _similar_alone(recommender: Recommender, query: SimilarQuery) -> list[Recommendation] | HTTPException:
+    """`similar_many` skips an item that it cannot answer for, and `similar` says why."""
     try:
-        for top in {query.top for query in queries}:
-            items = [query.item for query in queries if query.top == top]
-            lists |= {(item, top): similar for item, similar in recommender.similar_many(items, top)}
+        return recommender.similar(query.item, query.top)
     except InputError as error:
-        if len(queries) > 1:
-            raise  # the batcher then asks for each alone
-        return [HTTPException(404, str(error))]
-    return [lists[query.item, query.top] for query in queries]
+        return HTTPException(404, str(error))

@@ -15,7 +15,6 @@ def _integer_as_text(value: Any) -> Any:
 Text = Annotated[str, Field(max_length=limits.ID_LENGTH)]
 Id = Annotated[Text, Field(min_length=1), BeforeValidator(_integer_as_text, json_schema_input_type=Text | int)]
 Top = Annotated[int, Field(ge=1, le=limits.TOP, description="The most items in the list")]
-Value = Text | int | float
 
 
 class _Query(BaseModel):
@@ -51,7 +50,8 @@ class Range(_Body):
     max: float | None = None
 
 
-Condition = Value | Annotated[list[Value], Field(max_length=limits.WHERE_VALUES)] | Range
+Value = Text | int | float | Range
+Condition = Value | Annotated[list[Value], Field(max_length=limits.WHERE_VALUES)]
 
 
 class ListBody(_Body):
