@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 import requests
@@ -163,6 +164,19 @@ def test_every_part_of_a_request_reaches_the_recommender(run):
         assert client.get("/similar", item="no such item").status_code == 404
 
 
+def test_where_filters_by_values_and_ranges(train):
+    items = pd.DataFrame({"item_id": [f"i{n}" for n in range(20)], "price": range(20), "brand": ["A", "B"] * 10})
+    items.assign(title="wool").to_csv("items.csv", index=False)
+    log = [(f"u{user}", f"i{(user + step) % 20}") for user in range(20) for step in range(10)]
+    pd.DataFrame(log, columns=["user_id", "item_id"]).to_csv("log.csv", index=False)
+    assert main(["convert", "table", "--interactions=log.csv", "--items=items.csv", "--out=data/shop"]) == 0
+    with serving(train("Pop", Path("data/shop")).folder) as client:
+        assert set(ids(client.recommend(where={"brand": "A", "price": {"min": 3, "max": 8}}))) == {"i4", "i6", "i8"}
+        assert set(ids(client.recommend(where={"brand": ["A", "B"], "price": [7, {"max": 0.5}]}))) == {"i0", "i7"}
+        assert "where.price" in client.recommend(where={"price": {"low": 1}}).json()["error"]
+        assert client.recommend(where={"price": 10**400}).status_code == 422
+
+
 def test_an_integer_id_stands_for_its_text_and_no_body_for_an_empty_one(client):
     assert client.recommend(history=[123456789]).json()["unknown_items"] == ["123456789"]
     assert client.send("POST", "/recommend").json() == client.get("/recommend").json()
@@ -284,8 +298,13 @@ def held(monkeypatch):
 
 
 def test_waiting_requests_share_a_batch_and_fail_alone_and_the_queue_is_bounded(client, held, monkeypatch):
+    def check(_, request):
+        if request.top == 7:
+            raise InputError("Not seven.")
+
+    monkeypatch.setattr(Recommender, "check", check)
     monkeypatch.setattr(limits, "QUEUE", 4)
-    bodies = [{"user": "a"}, {"user": "poison"}, {"user": "b", "where": {"no such field": 1}}, {"user": "c"}]
+    bodies = [{"user": "a"}, {"user": "poison"}, {"user": "b", "top": 7}, {"user": "c"}]
     with ThreadPoolExecutor(8) as pool:
         slow = pool.submit(client.recommend, user="slow")
         eventually(lambda: ["slow"] in held.batches)
@@ -372,6 +391,16 @@ def test_a_damaged_run_is_refused_once_and_taken_when_it_is_mended(name, damage,
         assert client.metric("run_problem") == 0
 
 
+def test_damage_that_the_warm_up_finds_in_the_first_run_is_reported():
+    flip_last_byte(publish(RUN, "run") / "catalogue.safetensors")
+    with serving("run") as client:
+        assert "wrong checksum" in eventually(lambda: client.health().get("problem"))
+        assert ids(client.get("/recommend"))
+        Path("run").rename("damaged")
+        publish(RUN, "run")
+        eventually(lambda: client.health()["status"] == "ok")
+
+
 def test_a_folder_of_runs_serves_its_newest_sound_and_finished_one():
     for moment, name in enumerate(["oldest", "sound", "damaged", "unfinished", ".draft"]):
         os.utime(publish(RUN, f"runs/{name}") / "result.json", (moment, moment))
@@ -383,7 +412,7 @@ def test_a_folder_of_runs_serves_its_newest_sound_and_finished_one():
         Path("runs/sound").rename("withdrawn")
         eventually(lambda: client.health()["run"] == "oldest")
         shutil.rmtree("runs")
-        eventually(lambda: "no finished run" in client.health()["problem"])
+        eventually(lambda: "no finished run" in client.health().get("problem", ""))
         assert ids(client.get("/recommend"))
         assert client.get("/browse/items").json()
 

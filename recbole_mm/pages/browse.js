@@ -5,7 +5,7 @@ const TYPING_PAUSE_MS = 200;
 const SOURCES = {
   user: "Recommended for this user",
   history: "Recommended from the history",
-  popular: "Popular products",
+  popular: "Popular items",
 };
 
 // The token is kept in memory alone, and sent only as a header.
@@ -105,7 +105,7 @@ const showLists = view(
     shelf("has", `Has${share}`, has?.count ? has.cards : null);
     shelf("clicked", "Clicked (click again to remove)", clicked.length ? clicked : null, removeClick);
     shelf("recommended", SOURCES[list.source], list.cards);
-    shelf("similar", "Like the last product clicked", similar.cards);
+    shelf("similar", "Like the last item clicked", similar.cards);
   },
 );
 
@@ -149,7 +149,7 @@ const openPage = view(
     if (!admitted) return byId("token").focus();
     document.title = byId("title").textContent = `${health.model} on ${health.dataset}`;
     const [users, items] = [health.users, health.items].map((count) => count.toLocaleString("en"));
-    byId("about").textContent = `${health.run} · ${users} users · ${items} products`;
+    byId("about").textContent = `${health.run} · ${users} users · ${items} items`;
     for (const show of [...finders, showLists]) show();
   },
 );

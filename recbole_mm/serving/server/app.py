@@ -7,7 +7,6 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
@@ -20,6 +19,8 @@ from recbole_mm.serving.server.metrics import Metrics
 from recbole_mm.serving.server.pages import PAGE_PATHS, add_pages
 from recbole_mm.serving.server.schemas import Health, Refusal
 from recbole_mm.serving.server.switching import RunSwitch
+
+_PLAIN_TEXT = {"text/plain": {"schema": {"type": "string"}}}
 
 
 def create_app(source: Path, token: str | None) -> FastAPI:
@@ -74,7 +75,7 @@ def _add_monitoring_routes(app: FastAPI, switch: RunSwitch, metrics: Metrics) ->
             ready=run.warmed.is_set(),
         )
 
-    @app.get("/metrics", response_class=PlainTextResponse)
+    @app.get("/metrics", response_class=Response, responses={200: {"content": _PLAIN_TEXT}})
     def prometheus_metrics() -> Response:
         """The metrics of all workers, in Prometheus's text format."""
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)

@@ -9,7 +9,7 @@ ID_LENGTH = 256  # also of a field's name or value, and of a search
 HISTORY = 1000
 ITEMS = 10_000  # in `exclude`, and in `candidates`
 WHERE_FIELDS = 16
-WHERE_VALUES = 1000
+WHERE_VALUES = 100
 CARDS = 60
 
 BATCH = 64

@@ -16,15 +16,18 @@ from recbole_mm.serving.server.switching import RunSwitch
 
 
 def add_list_routes(routes: APIRouter, switch: RunSwitch, metrics: Metrics) -> None:
-    # Histories have a queue of their own, as they wait for the warm-up and may need a pass of the network.
-    users = Batcher[Request, Answer]("users", lambda batch: _answers(switch.current.recommender, batch), metrics)
+    # Requests that can be slow have queues of their own. A history waits for the warm-up, and may run the network.
+    users, filtered = (
+        Batcher[Request, Answer](name, lambda batch: _answers(switch.current.recommender, batch), metrics)
+        for name in ("users", "filtered")
+    )
     histories = Batcher[Request, Answer]("histories", lambda batch: _answers(switch.current.warm(), batch), metrics)
     similar = Batcher[SimilarQuery, list[Recommendation]](
         "similar", lambda batch: _similar(switch.current.warm(), batch), metrics
     )
 
     async def respond(request: Request) -> JSONResponse:
-        answer = await (histories if request.history else users).submit(request)
+        answer = await (histories if request.history else filtered if request.where else users).submit(request)
         metrics.lists.labels(answer.source).inc()
         return _listed(answer.items, source=answer.source, unknown_items=answer.unknown_items)
 
@@ -68,12 +71,5 @@ def _similar(recommender: Recommender, queries: Sequence[SimilarQuery]) -> list[
     for top in {query.top for query in queries}:
         items = [query.item for query in queries if query.top == top]
         lists |= {(item, top): similar for item, similar in recommender.similar_many(items, top)}
-    return [lists.get((query.item, query.top)) or _similar_alone(recommender, query) for query in queries]
-
-
-def _similar_alone(recommender: Recommender, query: SimilarQuery) -> list[Recommendation] | HTTPException:
-    """`similar_many` skips an item that it cannot answer for, and `similar` says why."""
-    try:
-        return recommender.similar(query.item, query.top)
-    except InputError as error:
-        return HTTPException(404, str(error))
+    unknown = "The run has no such item, or its model knows nothing of it."
+    return [lists.get((query.item, query.top), HTTPException(404, unknown)) for query in queries]

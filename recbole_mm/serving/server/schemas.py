@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+)
 
 from recbole_mm.serving.requests import Request
 from recbole_mm.serving.server import limits
@@ -13,7 +22,8 @@ def _integer_as_text(value: Any) -> Any:
 
 
 Text = Annotated[str, Field(max_length=limits.ID_LENGTH)]
-Id = Annotated[Text, Field(min_length=1), BeforeValidator(_integer_as_text, json_schema_input_type=Text | int)]
+_ID_SCHEMA = {"anyOf": [{"type": "string", "minLength": 1, "maxLength": limits.ID_LENGTH}, {"type": "integer"}]}
+Id = Annotated[Text, Field(min_length=1), BeforeValidator(_integer_as_text), WithJsonSchema(_ID_SCHEMA)]
 Top = Annotated[int, Field(ge=1, le=limits.TOP, description="The most items in the list")]
 
 
@@ -44,20 +54,32 @@ class UserQuery(_Query):
 
 
 class Range(_Body):
-    """The numbers from `min` to `max`, both included. One of them may be left out."""
+    """The numbers from min to max, both included. One of them may be left out."""
 
     min: float | None = None
     max: float | None = None
 
 
 Value = Text | int | float | Range
-Condition = Value | Annotated[list[Value], Field(max_length=limits.WHERE_VALUES)]
+Values = Annotated[list[Value], Field(max_length=limits.WHERE_VALUES)]
+
+
+def _with_one_message(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """pydantic would name a fault for each type of the union."""
+    try:
+        return validate(value)
+    except ValidationError:
+        message = (
+            f"give a short text, a finite number, a range with min or max, or up to {limits.WHERE_VALUES} of those"
+        )
+        raise ValueError(message) from None
+
+
+Condition = Annotated[Value | Values, WrapValidator(_with_one_message)]
 
 
 class ListBody(_Body):
     """Whom a list is for, and what it may hold. An integer id stands for its text."""
-
-    model_config = ConfigDict(json_schema_extra={"examples": [{"history": ["0108775"], "top": 5}]})
 
     user: Id | None = Field(None, description="The user's id")
     history: list[Id] = Field([], max_length=limits.HISTORY, description="Items that they have, oldest first")
@@ -92,9 +114,9 @@ class Recommendations(SimilarItems):
 
 
 class Health(BaseModel):
-    """A caller without the token gets only the status `ok`."""
+    """A caller without the token gets only the status ok."""
 
-    status: Literal["ok", "degraded"] = Field(description="`degraded` while there is a problem")
+    status: Literal["ok", "degraded"] = Field(description="It is degraded while there is a problem")
     problem: str | None = Field(None, description="Why the newest run is not served in full")
     run: str | None = Field(None, description="The name of the served run's folder")
     model: str | None = None

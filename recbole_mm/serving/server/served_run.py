@@ -25,7 +25,8 @@ class ServedRun:
         self.model, self.dataset = recommender.run.settings["model"], recommender.run.settings["dataset"]
         if recommender.seen.shape != (len(recommender.user_ids) + 1, len(recommender.item_ids) + 1):
             raise damaged(version.path, "its ids and its scores are of different runs")
-        recommender.answer([Request(user=recommender.user_ids[-1])])
+        if not recommender.answer([Request(user=recommender.user_ids[-1], include_seen=True)])[0].items:
+            raise damaged(version.path, "its trial list is empty")
         recommender.card(recommender.item_ids[-1])  # maps the catalogue, which then outlives a deleted folder
         self.search = Search(recommender)
 

@@ -80,7 +80,7 @@ class RunSwitch:
                     break
                 if current and version.path == current.version.path:
                     break  # what is in memory is newer than the runs that follow
-        except (InputError, OSError) as error:
+        except Exception as error:  # the watch must outlive whatever happens to the folder
             self._refused = earlier
             return current, _describe(self._source, error)
         return current, next(iter(self._refused.values()), None)
