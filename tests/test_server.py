@@ -371,6 +371,7 @@ def test_a_link_is_followed_without_a_failed_request_and_old_runs_are_released(m
         ("ids.json", lambda path: path.write_text('{"format_version": 2, "users": ["a"], "items": ["b"]}')),
         ("ids.json", lambda path: path.write_text("[]")),
         ("settings.yaml", Path.unlink),
+        ("settings.yaml", lambda path: path.write_text(path.read_text() + "refit: true")),
         ("settings.yaml", lambda path: path.write_text("")),
     ],
 )

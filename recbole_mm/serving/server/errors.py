@@ -22,4 +22,4 @@ def _first_fault(error: RequestValidationError) -> HTTPException:
     if fault["type"] == "json_invalid":
         return HTTPException(400, "The body is not valid JSON.")
     place = ".".join(str(part)[:40] for part in fault["loc"][1:] or fault["loc"])
-    return HTTPException(422, f"{place}: {fault['msg']}.")
+    return HTTPException(422, f"{place}: {fault['msg'].removeprefix('Value error, ')}.")

@@ -1,7 +1,9 @@
 """One run, opened and tried out for serving."""
 
 import threading
+from pathlib import Path
 
+from dataset_converters.files import read_yaml
 from recbole_mm.runs import migrations
 from recbole_mm.runs.folder import RunFolder
 from recbole_mm.runs.version import damaged
@@ -16,11 +18,7 @@ class ServedRun:
 
     def __init__(self, version: Version) -> None:
         self.version, self.warmed = version, threading.Event()
-        self._array_files = [file for part in parts_of(version.path) for file in (part.scores, part.catalogue)]
-        for file in self._array_files:
-            if not file.exists():  # a Recommender would load the dataset to make it again
-                raise damaged(version.path, f"it has no {file.name}")
-        RunFolder(version.path).read_result()  # a half-written one is refused
+        self._array_files = _array_files(version.path)
         self.recommender = recommender = Recommender(version.path)
         self.model, self.dataset = recommender.run.settings["model"], recommender.run.settings["dataset"]
         if recommender.seen.shape != (len(recommender.user_ids) + 1, len(recommender.item_ids) + 1):
@@ -45,3 +43,15 @@ class ServedRun:
         """The recommender, once `warm_up` has ended."""
         self.warmed.wait()
         return self.recommender
+
+
+def _array_files(path: Path) -> list[Path]:
+    """A half-copied run is refused here. A Recommender would make its scores anew, or go without its refit."""
+    folder, parts = RunFolder.existing(path), parts_of(path)
+    held_out = not folder.read_json(folder.result).get("on_all_data")
+    if held_out and read_yaml(folder.settings).get("refit") and len(parts) == 1:
+        raise damaged(path, "it has no refit folder")
+    files = [file for part in parts for file in (part.scores, part.catalogue)]
+    if missing := [file for file in files if not file.exists()]:
+        raise damaged(path, f"it has no {missing[0].relative_to(path)}")
+    return files
