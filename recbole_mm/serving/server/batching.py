@@ -15,7 +15,8 @@ from recbole_mm.serving.server.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
-Question, Reply = TypeVar("Question"), TypeVar("Reply")
+Question = TypeVar("Question")
+Reply = TypeVar("Reply")
 _PATIENCE, _LONGEST_WAIT = 0.5, 0.01  # a share of the last batch's time, and seconds
 
 

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 _LONGEST = 400
 
 
-def error_response(_: Request, error: Exception) -> JSONResponse:
+async def error_response(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         error = _first_fault(error)
     assert isinstance(error, HTTPException)

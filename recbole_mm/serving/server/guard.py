@@ -52,7 +52,8 @@ class Guard:
             _check_query(request)
             unread = [{"type": "http.request", "body": await _read_body(request)}]
         except HTTPException as error:
-            await error_response(request, error)(scope, receive, respond)
+            refusal = await error_response(request, error)
+            await refusal(scope, receive, respond)
             return
 
         async def replay() -> Message:

@@ -36,7 +36,7 @@ class _Body(BaseModel):
 
 
 class ListQuery(_Query):
-    user: Text | None = Field(None, min_length=1, description="The user's id")
+    user: Text | None = Field(default=None, min_length=1, description="The user's id")
     top: Top = 10
 
 
@@ -81,15 +81,15 @@ Condition = Annotated[Value | Values, WrapValidator(_with_one_message)]
 class ListBody(_Body):
     """Whom a list is for, and what it may hold. An integer id stands for its text."""
 
-    user: Id | None = Field(None, description="The user's id")
-    history: list[Id] = Field([], max_length=limits.HISTORY, description="Items that they have, oldest first")
+    user: Id | None = Field(default=None, description="The user's id")
+    history: list[Id] = Field(default=[], max_length=limits.HISTORY, description="Items that they have, oldest first")
     top: Top = 10
-    exclude: list[Id] = Field([], max_length=limits.ITEMS, description="Items to leave out")
-    candidates: list[Id] | None = Field(None, max_length=limits.ITEMS, description="The only items to rank")
+    exclude: list[Id] = Field(default=[], max_length=limits.ITEMS, description="Items to leave out")
+    candidates: list[Id] | None = Field(default=None, max_length=limits.ITEMS, description="The only items to rank")
     where: dict[Text, Condition] = Field(
-        {}, max_length=limits.WHERE_FIELDS, description="By item field, a value, a list of values or a range"
+        default={}, max_length=limits.WHERE_FIELDS, description="By item field, a value, a list of values or a range"
     )
-    include_seen: bool = Field(False, description="Also rank the items that the user has")
+    include_seen: bool = Field(default=False, description="Also rank the items that the user has")
 
     def as_request(self) -> Request:
         return Request(**self.model_dump(exclude_none=True))
@@ -117,13 +117,15 @@ class Health(BaseModel):
     """A caller without the token gets only the status ok."""
 
     status: Literal["ok", "degraded"] = Field(description="It is degraded while there is a problem")
-    problem: str | None = Field(None, description="Why the newest run is not served in full")
-    run: str | None = Field(None, description="The name of the served run's folder")
+    problem: str | None = Field(default=None, description="Why the newest run is not served in full")
+    run: str | None = Field(default=None, description="The name of the served run's folder")
     model: str | None = None
     dataset: str | None = None
     users: int | None = None
     items: int | None = None
-    ready: bool | None = Field(None, description="Whether the worker has warmed up, so that histories do not wait")
+    ready: bool | None = Field(
+        default=None, description="Whether the worker has warmed up, so that histories do not wait"
+    )
 
 
 class Refusal(BaseModel):
