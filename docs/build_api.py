@@ -20,6 +20,7 @@ from recbole_mm.blocks import layers, losses
 from recbole_mm.experiments.outcome import Comparison
 from recbole_mm.experiments.search import Search, Trial, Tuning
 from recbole_mm.experiments.statistics import Score
+from recbole_mm.models.warm_start import Earlier, IdTables
 from recbole_mm.serving.requests import Answer
 
 PAGE = Path(__file__).with_name("api.md")
@@ -50,7 +51,7 @@ def chapters() -> dict[str, dict[str, Any]]:
     return {
         "The package": {f"recbole_mm.{name}": getattr(recbole_mm, name) for name in main},
         "Results": {result.__name__: result for result in results},
-        "Layers and losses": by_module(layers.table, layers.FeatureMaps, *_functions(losses)),
+        "Layers and losses": by_module(layers.table, layers.FeatureMaps, IdTables, Earlier, *_functions(losses)),
         "Dataset converters": by_module(*converters, generate_demo, Layout, Web),
     }
 

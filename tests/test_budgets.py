@@ -79,10 +79,10 @@ def test_a_searched_entry_cannot_get_further_trials(planted):
         recbole_mm.compare(["search/best.yaml", "BPR"], planted, trials=2, output_dir="table")
 
 
-def test_the_costs_and_one_table_over_two_datasets(planted, capsys):
+def test_the_costs_and_one_table_over_two_datasets(planted):
     other = write_planted(Path("other"), 2)
     words = ["compare", "--models=BPR,Popular", f"--dataset={planted},./{other}", "--epochs=3", "--output_dir=table"]
-    assert main(words) == 0 and "other: efficiency" in capsys.readouterr().out
+    assert main(words) == 0 and "other: efficiency" in Path("table/results.md").read_text()
     costs = pd.read_csv("table/efficiency.csv").set_index(["dataset", "label"]).loc["other", "BPR"]
     assert costs["parameters"] == (161 + 121) * 64 and costs["peak_megabytes"] > 100 and costs["seconds_to_best"] > 0
     lines = Path("table/datasets.tex").read_text().splitlines()

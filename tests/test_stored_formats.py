@@ -185,3 +185,12 @@ def test_a_stored_log_of_events_and_its_ugtnext_run_open_whole(moved):
     longer = recbole_mm.resume(run, data_path="data", epochs=3, stopping_step=9)
     assert (longer.history[:2], len(longer.history)) == (stored["history"], 3)
     assert longer.breakdown_users["with_repeats"] == 20
+
+
+@pytest.mark.parametrize(
+    ("name", "dataset"), [("format-1/served", "format-1/shop"), ("format-2/next", "format-2/orders")]
+)
+def test_a_run_of_an_earlier_release_can_be_updated(moved, name, dataset):
+    result = recbole_mm.update(moved(name), TESTS / dataset, epochs=1)
+    recommender = Recommender(result.folder)
+    assert not any(result.changes.values()) and len(recommender.recommend(recommender.user_ids[0], top=3)) == 3

@@ -59,8 +59,7 @@ def tune(given: argparse.Namespace) -> None:
 
 def compare(given: argparse.Namespace) -> None:
     from recbole_mm import compare
-    from recbole_mm.experiments.report import tables_on
-    from recbole_mm.experiments.tables import for_terminal
+    from recbole_mm.experiments.tables import for_terminal, tables_of
 
     options = settings_of(given, "seeds", "trials", "windows", "experiment", "searches", "output_dir")
     if given.dataset and "datasets" in options:
@@ -68,7 +67,7 @@ def compare(given: argparse.Namespace) -> None:
     datasets = comma_list(options.pop("datasets", given.dataset or "demo"))
     comparison = compare(given.models, datasets, **options)
     print(
-        *(for_terminal(table) for dataset in comparison.notes for table in tables_on(comparison, dataset)),
+        *map(for_terminal, tables_of(comparison.scores, comparison.notes)),
         f"Report: {comparison.folder / 'report.html'}",
         sep="\n\n",
     )

@@ -27,7 +27,7 @@ _GROUPS = 4
 
 
 def write_report(comparison: Comparison, files: OwnedFiles) -> None:
-    all_tables = [table for dataset in comparison.notes for table in tables_on(comparison, dataset)]
+    all_tables = [table for dataset in comparison.notes for table in _tables_on(comparison, dataset)]
     costs = [{"dataset": name} | row for name, runs in comparison.runs.items() for row in efficiency.costs(runs)]
     files.write("efficiency.csv", tables.as_csv(costs))
     files.write("trials.csv", tables.as_csv(list(_trials(comparison))))
@@ -43,7 +43,7 @@ def write_report(comparison: Comparison, files: OwnedFiles) -> None:
     files.write("report.html", page)
 
 
-def tables_on(comparison: Comparison, dataset: str) -> list[tables.Table]:
+def _tables_on(comparison: Comparison, dataset: str) -> list[tables.Table]:
     found = tables.tables_of([score for score in comparison.scores if score.dataset == dataset], comparison.notes)
     return found + ([efficiency.table(dataset, comparison.runs[dataset])] if dataset in comparison.runs else [])
 
@@ -65,7 +65,7 @@ def _trials(comparison: Comparison) -> Iterator[dict[str, Any]]:
 def _means(comparison: Comparison, dataset: str) -> dict[str, Any]:
     """The means over windows have no runs of their own to plot."""
     own = next(runs for name, runs in comparison.runs.items() if dataset.startswith(f"{name}, mean of"))
-    found = tables_on(comparison, dataset)
+    found = _tables_on(comparison, dataset)
     return {"title": _title(dataset, own), "tables": found, "plots": [], "cases": [], "facts": []}
 
 
@@ -101,7 +101,7 @@ def _section(comparison: Comparison, dataset: str, runs: Mapping[str, Sequence[R
     facts += [(f"Settings of {label}", run.settings) for label, run in stored.items()]
     return {
         "title": _title(dataset, runs),
-        "tables": tables_on(comparison, dataset),
+        "tables": _tables_on(comparison, dataset),
         "plots": plots,
         "cases": cases,
         "facts": facts,
