@@ -10,7 +10,7 @@ from dataset_converters.files import cache_folder, read_yaml
 from dataset_converters.folder import describe
 from dataset_converters.manifest import read_manifest
 from dataset_converters.tables.columns import PARTS
-from recbole_mm.registry import PROPERTIES
+from recbole_mm.registry import PROPERTIES, is_outside
 
 DEMO = "demo"
 SYNTHETIC = "synthetic:"  # how the source of generated data begins
@@ -86,7 +86,7 @@ def model_defaults(model: Any, folder: Path) -> dict[str, Any]:
         by_model = on_dataset.pop("models", {})
         values |= on_dataset
         for ancestor in lineage:
-            values |= by_model.get(ancestor.__name__, {})
+            values |= {} if is_outside(ancestor) else by_model.get(ancestor.__name__, {})
     return values
 
 

@@ -8,53 +8,68 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import recbole
 import torch
 from recbole.config import Config
 from recbole.evaluator import metric_types, smaller_metrics
+from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.utils import InputType, ModelType, general_arguments, get_model, training_arguments
 
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.files import read_yaml
-from recbole_mm import stock_options, stock_sequential
+from recbole_mm import registry, stock_options, stock_sequential
 from recbole_mm.blocks import processes
 from recbole_mm.model_options import given_options
 from recbole_mm.options import checked, choice, refusals, unknown_option
 from recbole_mm.registry import ALIASES, PLAIN_MODELS, PROPERTIES, is_multi_modal, model_names
 
-_STOCK_MODELS = Path(recbole.__file__).parent / "properties" / "model"
 _RANKING_TYPES = (ModelType.GENERAL, ModelType.TRADITIONAL, ModelType.CONTEXT, ModelType.SEQUENTIAL)
 _LEARNERS = ("adam", "adamw", "sgd", "adagrad", "rmsprop")  # sparse_adam needs sparse gradients, which no model gives
 _PRETRAINED = ("image_encoder", "text_encoder", "pretrained_file", "pretrained_tokenizer")
 
 
-def stock_model_names() -> list[str]:
-    return [path.stem for path in _STOCK_MODELS.glob("*.yaml")]
-
-
-def find_model(name: str) -> Any:
-    """The class of one of our models or of RecBole's, named in any letter case."""
-    names = [*stock_model_names(), *model_names(), *PLAIN_MODELS]
-    spellings = {known.lower(): ALIASES.get(known, known) for known in [*names, *ALIASES]}
-    try:
-        model = get_model(spellings.get(name.lower(), name))
-    except (ValueError, AttributeError, ImportError):
-        hint = nearest(name, names)
-        raise InputError(
-            f"There is no model '{name}'. {hint} `recbole-mm models` lists them.".replace("  ", " ")
-        ) from None
+def find_model(given: str | type) -> Any:
+    """The model that the user gives: a name in any letter case, a file or module to import it from, or the class."""
+    model: Any = given
+    if not isinstance(given, type):
+        model = _imported(str(given)) if registry.is_reference(str(given)) else _named(str(given))
+    elif not (issubclass(given, AbstractRecommender) and hasattr(given, "type")):
+        raise InputError(f"{given.__name__} is not a model. Write a subclass of recbole_mm.MultiModalRecommender.")
     if model.type not in _RANKING_TYPES:
         raise InputError(
             f"{model.__name__} is a {model.type.name.lower()} model, which needs other data or another split. "
             "Run it with RecBole's own run_recbole."
         )
-    if need := stock_sequential.UNSUPPORTED.get(model.__name__):
+    if need := stock_sequential.UNSUPPORTED.get(registry.stock_name(model)):
         raise InputError(f"{model.__name__} {need}. Run it with RecBole's own run_recbole.")
-    if model.__name__ == "Pop":
+    if registry.origin_of(model) == "Pop":
         from recbole_mm.models.popular import Pop
 
         return Pop
-    return model
+    return registry.remember(model)
+
+
+def recorded_model(origin: str) -> Any:
+    """The model that a data file names. Such a file never makes us import the user's code."""
+    return find_model(registry.recorded_class(origin) if registry.is_reference(origin) else origin)
+
+
+def _imported(reference: str) -> type:
+    # Unlike `python -m`, an installed command does not look for packages in the working folder.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return registry.import_model(reference)
+
+
+def _named(name: str) -> Any:
+    names = [*registry.stock_model_names(), *model_names(), *PLAIN_MODELS]
+    spellings = {known.lower(): ALIASES.get(known, known) for known in [*names, *ALIASES]}
+    try:
+        return get_model(spellings.get(name.lower(), name))
+    except InputError:  # of an installed model that cannot be imported
+        raise
+    except (ValueError, AttributeError, ImportError):
+        hint = nearest(name, names, "Give your own as FILE.py:CLASS.")
+        raise InputError(f"There is no model '{name}'. {hint} `recbole-mm models` lists them.") from None
 
 
 class Settings(Config):
@@ -64,7 +79,7 @@ class Settings(Config):
 
     def __init__(
         self,
-        model: str | None = None,
+        model: str | type | None = None,
         dataset: Path | str | None = None,
         config_files: Sequence[Path | str | Mapping[str, Any]] = (),
         options: Mapping[str, Any] | None = None,
@@ -81,7 +96,7 @@ class Settings(Config):
         self._may_be_idle = may_be_idle
         name = self._locate(dataset or str(named_dataset))
         with refusals("use these settings"):
-            super().__init__(find_model(str(model or named_model)), name)
+            super().__init__(find_model(model) if model else recorded_model(str(named_model)), name)
         self._check_together()
 
     def _locate(self, dataset: Path | str) -> str:
@@ -193,7 +208,7 @@ class Settings(Config):
     def resolved(self) -> dict[str, Any]:
         """Every option's value, in a form that `config_files` accepts from any working folder."""
         place = {
-            "model": self["model"],
+            "model": registry.origin_of(self.model_class),
             "dataset": self["dataset"],
             "data_path": str(Path(self["data_path"]).parent),
         }
@@ -225,5 +240,7 @@ def _gpu(gpu_id: str) -> torch.device:
 
 
 def _options_of_all_models() -> set[str]:
-    files = [*_STOCK_MODELS.glob("*.yaml"), *PROPERTIES.glob("model/*.yaml")]
-    return {name for path in files for name in read_yaml(path)}
+    files = [*registry.stock_model_files(), *PROPERTIES.glob("model/*.yaml")]
+    outside: list[Any] = list(filter(is_multi_modal, registry.given_models()))
+    declared = [*map(read_yaml, files), *(model.options_class.model_fields for model in outside)]
+    return {name for options in declared for name in options}

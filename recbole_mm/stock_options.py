@@ -7,7 +7,7 @@ from typing import Any
 from recbole.evaluator import smaller_metrics
 from recbole.utils import ModelType
 
-from recbole_mm.registry import is_multi_modal
+from recbole_mm.registry import is_multi_modal, is_outside
 from recbole_mm.stock_sequential import is_sequential, reads_columns, reads_negatives
 
 # The types of the options whose default is None.
@@ -102,7 +102,7 @@ def _of_inputs(model: Any) -> Iterator[tuple[str, str]]:
     name, context = model.__name__, model.type == ModelType.CONTEXT
     if context or is_sequential(model):
         yield _CONTENT, f"{name} reads only the columns in load_col. Choose a model of `recbole-mm models`"
-    if not model.__module__.startswith(("recbole.", "recbole_mm.")):
+    if is_outside(model):
         return  # an outside model may read anything
     if is_multi_modal(model) and not model.reads_negatives:
         yield _NEGATIVES, f"{name}'s loss does not read the sampled negatives"

@@ -11,7 +11,7 @@ from recbole_mm.cli.train import add_settings, print_result, settings_of
 
 def add_to(commands: Any) -> None:
     parser = add_settings(commands, "tune", "search a model's options on validation, and test the winner")
-    parser.add_argument("--model", "-m", help="default: UGT")
+    parser.add_argument("--model", "-m", help="a name, or FILE.py:CLASS (default: UGT)")
     parser.add_argument("--params_file", metavar="FILE", help=".hyper or .yaml (default: the model's own space)")
     parser.add_argument("--algo", choices=("exhaustive", "random", "bayes"), help="default: exhaustive, if it can be")
     parser.add_argument("--max_evals", type=int, metavar="N", help="trials of random and bayes (default: 30)")

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 
 Condition = Callable[[argparse.Namespace], object]
 
+RUNS_MODEL: dict[str, Any] = {
+    "metavar": "FILE.py:CLASS",
+    "help": "the run's model, if it is your own and its code is needed",
+}
 PHOTO_OPTIONS = ("--download_photos", "--allow_private_addresses", "--photo_base_url")
 SWITCH: dict[str, Any] = {"nargs": "?", "const": "true", "type": str.lower, "choices": ("true", "false")}
 _WEB_OPTIONS: dict[str, dict[str, Any]] = {

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 def add_to(commands: Any) -> None:
     parser = add_settings(commands, "train", "train a model, choose its best epoch on validation, and test it")
-    parser.add_argument("--model", "-m", help="one of `recbole-mm models`, or of RecBole's own (default: UGT)")
+    parser.add_argument(
+        "--model", "-m", help="one of `recbole-mm models` or RecBole's, or FILE.py:CLASS (default: UGT)"
+    )
     parser.add_argument("--output_dir", metavar="RUN", help="the run folder (default: a new one in runs)")
     parser.add_argument("--resume", metavar="RUN", help="go on with a run that was stopped")
     parser.add_argument("--refit", **SWITCH, help="after the test, train again on all the data, for serving")

@@ -47,7 +47,7 @@ class _Window(NamedTuple):
 
 
 def compare(
-    models: Sequence[str | Entry] = (),
+    models: Sequence[str | type | Entry] = (),
     datasets: Sequence[Path | str] | Path | str = "demo",
     *,
     output_dir: Path | str,
@@ -64,8 +64,8 @@ def compare(
     `failures`.
 
     Args:
-        models: The entries of the table. Each is an `Entry`, a model's name, a text such as `"UGT lambda_c=0"`, or the
-            path of a search's `best.yaml`. The others are tested against the first.
+        models: The entries of the table. Each is an `Entry`, a model as in `train`, a text such as `"UGT lambda_c=0"`,
+            or the path of a search's `best.yaml`. The others are tested against the first.
         datasets: The name or folder of a dataset, or a list of them.
         output_dir: The folder for the runs, the tables and `report.html`.
         seeds: How many times to train each entry. The seeds count up from 1, or from the setting `seed`.
@@ -85,7 +85,7 @@ def compare(
     """
     check_single_process()
     plan = Plan.read(experiment) if experiment else Plan()
-    files = plan.add([models] if isinstance(models, str) else models, config_files)
+    files = plan.add([models] if isinstance(models, str | type) else models, config_files)
     for name, number in (("seeds", seeds), ("windows", windows)):
         if number < 1:
             raise InputError(f"{name} must be at least 1, not {number}.")

@@ -1,5 +1,6 @@
 """What a comparison is to run: its entries, their shared settings, and searches for the sensitivity plots."""
 
+import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,16 +10,19 @@ from typing import Any
 from dataset_converters.errors import InputError, nearest
 from dataset_converters.files import read_yaml
 from recbole_mm.experiments.search import Search
-from recbole_mm.registry import PROPERTIES
-from recbole_mm.settings import find_model
+from recbole_mm.model_import import is_file
+from recbole_mm.registry import PROPERTIES, ModelNotNamed, class_name, is_outside, is_reference, origin_of
+from recbole_mm.settings import find_model, recorded_model
 
 _KEYS = ("title", "note", "entries", "settings", "searches", "ablation")
 _PLACE = ("model", "dataset", "data_path")
+# A path at the start of an entry is taken as it is, with its spaces and backslashes.
+_LEADING_PATH = re.compile(r"[^=]+?(\.py:\w+|\.ya?ml)(?=\s|$)")
 
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A YAML file that names a model, such as a search's best.yaml."""
+    """A YAML file that names a model, such as a search's best.yaml. `model` is its name or its origin."""
 
     path: Path
     model: str
@@ -29,7 +33,26 @@ class ModelFile:
     def read(cls, path: Path) -> "ModelFile":
         values = read_yaml(path)
         entry, dataset = Entry.of(str(path), values), values.get("dataset")
-        return cls(path, find_model(entry.model).__name__, dataset and Path(str(dataset)).name, entry.options)
+        model = str(entry.model) if is_reference(str(entry.model)) else origin_of(find_model(entry.model))
+        return cls(path, model, dataset and Path(str(dataset)).name, entry.options)
+
+    def bound_to(self, models: Collection[type]) -> "ModelFile | None":
+        """With the origin of the one among `models` that it is for. An outside model's file may have moved since."""
+        origins = set(map(origin_of, models))
+        if self.model not in origins and is_reference(self.model):
+            origins = {origin_of(one) for one in models if is_outside(one) and one.__name__ == class_name(self.model)}
+            return replace(self, model=origins.pop()) if len(origins) == 1 else None
+        return self if self.model in origins else None
+
+    def own_model(self) -> str | type:
+        """For an entry that names none."""
+        try:
+            return recorded_model(self.model) if is_reference(self.model) else self.model
+        except ModelNotNamed:
+            raise InputError(
+                f"{self.path} is for the model '{self.model}'. No code is imported unless you name it: "
+                f'give --models="{self.path} model=FILE.py:{class_name(self.model)}".'
+            ) from None
 
     @property
     def search(self) -> Search | None:
@@ -47,32 +70,36 @@ class Entry:
 
     Attributes:
         label: The row's name in the tables.
-        model: The model's name.
+        model: The model, as in `train`.
         options: Settings for this entry alone. They override those given for all entries.
         files: Files such as a search's `best.yaml`, which `compare` fills in. Settings given for all entries override
             theirs.
     """
 
     label: str
-    model: str
+    model: str | type
     options: Mapping[str, Any] = field(default_factory=dict)
     files: Sequence[ModelFile] = ()
 
     @classmethod
     def parse(cls, text: str) -> "Entry":
-        """`MODEL name=value ...`, or a YAML file that names a model, such as a search's best.yaml."""
-        if text.endswith((".yaml", ".yml")) and Path(text).is_file():
-            file = ModelFile.read(Path(text))
-            return cls(f"{file.model} ({file.path.parent.name or file.path.stem})", file.model, files=[file])
+        """`MODEL name=value ...`. MODEL may be a YAML file that names a model, such as a search's best.yaml."""
+        path = text if _is_yaml(text) else found[0] if (found := _LEADING_PATH.match(text)) else ""
         try:
-            model, *words = shlex.split(text)
+            model, *words = [*filter(None, [path]), *shlex.split(text.removeprefix(path))]
             options = dict(word.split("=", 1) for word in words)
         except ValueError:
             raise InputError(f"Cannot read the entry {text!r}. Write MODEL name=value ..., or name a file.") from None
         names = [word.partition("=")[0] for word in words]
         if len(options) < len(names):
             raise InputError(f"The entry {text!r} gives {max(names, key=names.count)} twice. Give it once.")
-        return cls(options.pop("label", text), model, options)
+        if not _is_yaml(model):
+            return cls(options.pop("label", text), model, options)
+        file, given = ModelFile.read(Path(model)), options.pop("model", "")
+        if given and not file.bound_to([find_model(given)]):
+            raise InputError(f"{model} is for the model '{file.model}', not for {given}. Name that one.")
+        label = f"{class_name(file.model)} ({file.path.parent.name or file.path.stem})"
+        return cls(options.pop("label", label), given, options, [file])
 
     @classmethod
     def of(cls, label: str, spec: Any) -> "Entry":
@@ -111,20 +138,29 @@ class Plan:
             if not isinstance(value, kind) or not all(isinstance(space, dict) for space in spaces):
                 raise InputError(f"{path}: {key} must be a {'list of spaces' if kind is list else 'mapping'}.")
         entries = [Entry.of(str(label), spec) for label, spec in values.pop("entries", {}).items()]
-        return cls(entries=entries, **values)
+        return cls(entries=[_beside(path, entry) for entry in entries], **values)
 
-    def add(self, models: Sequence[str | Entry], config_files: Sequence[Path | str]) -> list[Path | str]:
+    def add(self, models: Sequence[str | type | Entry], config_files: Sequence[Path | str]) -> list[Path | str]:
         """Returns the files that are for every entry. One that names a model is for that model alone."""
-        self.entries += [Entry.parse(model) if isinstance(model, str) else model for model in models]
+        entries = [*self.entries, *map(_entry, models)]
+        # What the user names comes first, because an entry that is only a file may not import its model.
+        for entry in entries:
+            if entry.model:
+                find_model(entry.model)
         shared = [path for path in config_files if "model" not in read_yaml(Path(path))]
-        self.model_files += [ModelFile.read(Path(path)) for path in config_files if path not in shared]
-        named = dict.fromkeys(file.model for file in self.model_files)
-        self.entries = self.entries or [Entry(model, model) for model in named]
+        files = [ModelFile.read(Path(path)) for path in config_files if path not in shared]
+        entries = [entry if entry.model else replace(entry, model=entry.files[0].own_model()) for entry in entries]
+        self.entries = _with_short_labels(entries or list(map(_entry, dict.fromkeys(map(ModelFile.own_model, files)))))
         labels = [entry.label for entry in self.entries]
         if not labels or len(set(labels)) < len(labels):
             raise InputError("Name the models to compare, each once, with --models or --experiment.")
-        for model in named.keys() - {find_model(entry.model).__name__ for entry in self.entries}:
-            raise InputError(f"A file of --config_files is for {model}, which is not an entry. Add it to --models.")
+        classes = [find_model(entry.model) for entry in self.entries]
+        for file in files:
+            if not (bound := file.bound_to(classes)):
+                raise InputError(
+                    f"A file of --config_files is for {file.model}, which is not an entry. Add it to --models."
+                )
+            self.model_files.append(bound)
         return shared
 
     def entries_on(self, dataset: str, datasets: Collection[str]) -> list[Entry]:
@@ -135,7 +171,7 @@ class Plan:
         return [replace(entry, files=[*self._files_of(entry, dataset, datasets), *entry.files]) for entry in entries]
 
     def _files_of(self, entry: Entry, dataset: str, datasets: Collection[str]) -> list[ModelFile]:
-        model = find_model(entry.model).__name__
+        model = origin_of(find_model(entry.model))
         files = [file for file in self.model_files if file.model == model and file.is_for(dataset, datasets)]
         named = {file.dataset for file in files} - {None}
         if dataset not in named and len(named) > 1:
@@ -144,3 +180,33 @@ class Plan:
 
     def options_of(self, entry: Entry, given: Mapping[str, Any]) -> dict[str, Any]:
         return {**self.settings, **entry.file_options, **given, **entry.options}
+
+
+def _is_yaml(text: str) -> bool:
+    return text.endswith((".yaml", ".yml")) and Path(text).is_file()
+
+
+def _entry(model: str | type | Entry) -> Entry:
+    if isinstance(model, type):
+        return Entry(origin_of(model), model)
+    return Entry.parse(model) if isinstance(model, str) else model
+
+
+def _beside(experiment: Path, entry: Entry) -> Entry:
+    """A model's file is sought beside the experiment's, and then in the working folder."""
+    place, _, name = str(entry.model).rpartition(":")
+    is_beside = is_file(place) and (experiment.parent / place).is_file()
+    return replace(entry, model=f"{experiment.parent / place}:{name}") if is_beside else entry
+
+
+def _with_short_labels(entries: Sequence[Entry]) -> list[Entry]:
+    """A label that begins with an outside model's origin loses the file or module, unless two would then be alike."""
+    labels = []
+    for entry in entries:
+        origin = entry.model if isinstance(entry.model, str) else origin_of(entry.model)
+        rest = entry.label.removeprefix(origin)
+        labels.append(rest if rest == entry.label else class_name(origin) + rest)
+    return [
+        replace(entry, label=label) if labels.count(label) == 1 else entry
+        for entry, label in zip(entries, labels, strict=True)
+    ]

@@ -105,7 +105,7 @@ class Tuning:
 
 
 def tune(
-    model: str | None = None,
+    model: str | type | None = None,
     dataset: Path | str | None = None,
     *,
     output_dir: Path | str,
@@ -120,7 +120,7 @@ def tune(
     Calling it again with the same `output_dir` resumes the search.
 
     Args:
-        model: The model's name. The default is the one that `config_files` name, or else UGT.
+        model: The model, as in `train`. The default is the one that `config_files` name, or else UGT.
         dataset: The dataset's name or folder. The default is the one that `config_files` name, or else `demo`.
         output_dir: The folder for the record of trials, the best run and `best.yaml`.
         params_file: The search space: a `.hyper` file, a YAML file, or a mapping such as `{"n_layers": [1, 2]}`. The

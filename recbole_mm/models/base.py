@@ -80,6 +80,7 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
         chosen_on_validation: The buffers that `before_validation` fits. A refit and an update keep them.
         options: The typed options. A subclass declares its own by annotating this with their class.
         defaults: Default settings, for a subclass with no file in `properties/model`. New names become options.
+        search_space: What `tune` searches if it is given no space, such as `{"n_layers": [1, 2]}`.
     """
 
     reads_negatives: ClassVar[bool] = True
@@ -93,6 +94,7 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
     input_type = InputType.PAIRWISE
     options: ModelOptions
     defaults: ClassVar[dict[str, Any]] = {}
+    search_space: ClassVar[Mapping[str, Any]] = {}
     options_class: ClassVar[type[ModelOptions]] = FeatureMapOptions
     class_defaults: ClassVar[dict[str, Any]] = {}  # those written in the class of options
 

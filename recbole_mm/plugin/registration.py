@@ -7,7 +7,7 @@ from typing import Any
 
 from recbole_mm.plugin.compatibility import replaced
 from recbole_mm.plugin.hooks import after_import, wrap
-from recbole_mm.registry import ALIASES, is_multi_modal, model_names
+from recbole_mm.registry import ALIASES, is_multi_modal, model_names, stock_name
 
 _PLAIN_DATASET_TYPES = ("GENERAL", "TRADITIONAL", "CONTEXT")
 
@@ -30,6 +30,8 @@ def _add_defaults(module: ModuleType) -> None:
         from recbole_mm import defaults
 
         kind = model.type
+        if getattr(self, "wants_our_defaults", False):
+            name = stock_name(model)
         if kind.name == "SEQUENTIAL" and getattr(self, "wants_our_defaults", False):
             # Our commands make the histories. As a general model, it gets no split or masking of its own from RecBole.
             kind = module.ModelType.GENERAL

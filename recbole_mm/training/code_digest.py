@@ -53,7 +53,7 @@ class _Walk:
         for name, member in sorted(vars(owner).items()):
             if isinstance(method := _unwrapped(member), FunctionType):
                 yield from (name, *self.function(method))
-            elif not name.startswith("__"):
+            elif not name.startswith("__") and name != "search_space":  # a wider space changes no run
                 yield from (name, *self.value(member))
 
     def function(self, function: FunctionType) -> Iterator[str]:

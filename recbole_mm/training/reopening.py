@@ -8,15 +8,36 @@ from recbole.utils import init_seed
 
 from dataset_converters.errors import InputError
 from dataset_converters.files import read_yaml
+from recbole_mm import registry
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.runs import migrations
 from recbole_mm.runs.arrays import unpack_sparse
 from recbole_mm.runs.folder import RunFolder
-from recbole_mm.settings import Settings
+from recbole_mm.settings import Settings, find_model, recorded_model
 from recbole_mm.stock_sequential import is_sequential
 from recbole_mm.training import checkpoint, sequential
 from recbole_mm.training.identity import Identity
 from recbole_mm.training.snapshot import write_snapshot
+
+
+def stored_model(folder: RunFolder, given: str | type | None = None) -> Any:
+    """The run's model. An outside one must be `given`, installed, or already named in this process."""
+    origin = str(read_yaml(folder.settings)["model"])
+    if not given:
+        try:
+            return recorded_model(origin)
+        except registry.ModelNotNamed:
+            if not (given := registry.registered_model(registry.class_name(origin))):
+                raise
+    model = find_model(given)
+    is_namesake = registry.is_reference(origin) and not registry.is_outside(model)
+    if model.__name__ != registry.class_name(origin) or is_namesake:
+        raise _other_model(folder, origin)
+    return model
+
+
+def _other_model(folder: RunFolder, origin: str) -> InputError:
+    return InputError(f"{folder.path} was started with model={origin}. Name that model, or start a new run.")
 
 
 def stored_settings(
@@ -34,7 +55,10 @@ def stored_settings(
     if folder.ids.exists() and not folder.identity.exists():
         stored = migrations.settings_from_0_3(stored)
     given = {name for name, value in options.items() if value != stored.get(name)}
-    model, dataset = options.pop("model", None), options.pop("dataset", None)
+    model, dataset = stored_model(folder, options.pop("model", None)), options.pop("dataset", None)
+    for values in map(read_yaml, map(Path, config_files)):
+        if registry.class_name(str(values.get("model", model.__name__))).lower() != model.__name__.lower():
+            raise _other_model(folder, stored["model"])
     return Settings(
         model, dataset, [stored, *config_files], options, makes_data=False, may_be_idle=stored.keys() - given
     )

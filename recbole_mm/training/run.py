@@ -43,7 +43,7 @@ _CHANGEABLE = ("epochs", "stopping_step", "refit")
 
 
 def train(
-    model: str | None = None,
+    model: str | type | None = None,
     dataset: Path | str | None = None,
     *,
     config_files: Sequence[Path | str] = (),
@@ -53,7 +53,8 @@ def train(
     """Train a model, choose its best epoch on validation, and test it.
 
     Args:
-        model: One of `recbole-mm models`, a registered model, or one of RecBole's. The default is UGT.
+        model: One of `recbole-mm models` or of RecBole's, or your own as its class, as `"FILE.py:CLASS"` or as
+            `"package.module:CLASS"`. The default is UGT.
         dataset: A dataset's name or the path of its folder. The default is the synthetic `demo`.
         config_files: YAML files of settings. A later one overrides an earlier one.
         output_dir: The run folder, which must be new or empty. The default is a new folder under `runs`.
@@ -89,11 +90,14 @@ def _start(folder: RunFolder, config: Settings) -> Result:
         raise
 
 
-def resume(run: Path | str, *, config_files: Sequence[Path | str] = (), **options: Any) -> Result:
+def resume(
+    run: Path | str, *, model: str | type | None = None, config_files: Sequence[Path | str] = (), **options: Any
+) -> Result:
     """Go on from a run's last finished epoch. On a CPU the result is that of a run which never stopped.
 
     Args:
         run: The run folder.
+        model: The run's model, as in `train`, if it is your own and is not installed.
         config_files: YAML files of settings.
         **options: New values of `epochs`, `stopping_step` and `refit`, or of settings that name a place or a device.
 
@@ -104,8 +108,8 @@ def resume(run: Path | str, *, config_files: Sequence[Path | str] = (), **option
         InputError: Another setting, the data or the model's code has changed since the run began.
     """
     folder = RunFolder.existing(run)
-    stored = reopening.stored_settings(folder, {"use_gpu": False, "log_wandb": False}).resolved()
-    config = reopening.stored_settings(folder, options, config_files)
+    stored = reopening.stored_settings(folder, {"model": model, "use_gpu": False, "log_wandb": False}).resolved()
+    config = reopening.stored_settings(folder, {"model": model, **options}, config_files)
     changed = [name for name, value in config.resolved().items() if name not in PLACES and value != stored.get(name)]
     for name in changed:
         if name not in _CHANGEABLE:

@@ -7,13 +7,14 @@ from recbole.trainer import NCLTrainer, PretrainTrainer
 from recbole.utils import get_trainer
 from torch import Tensor
 
+from recbole_mm.registry import stock_name
 from recbole_mm.training.loop import Metrics, TrainingLoop
 from recbole_mm.training.ranking import Ranking
 
 
 class StockTrainer(TrainingLoop):
     def __init__(self, config: Any, model: Any) -> None:
-        self.stock = get_trainer(config["MODEL_TYPE"], config["model"])(config, model)
+        self.stock = get_trainer(config["MODEL_TYPE"], stock_name(type(model)))(config, model)
         super().__init__(config, model)
         self.epochs = self.stock.epochs  # one, for a model that is solved in closed form
 

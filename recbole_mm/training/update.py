@@ -22,7 +22,7 @@ from recbole_mm.runs import migrations
 from recbole_mm.runs.arrays import group, unpack_sparse
 from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.runs.scorers import unpack_scorer
-from recbole_mm.settings import Settings, find_model
+from recbole_mm.settings import Settings
 from recbole_mm.training import checkpoint, reopening
 from recbole_mm.training.description import described, feature_sources
 from recbole_mm.training.identity import PLACES, Identity
@@ -38,6 +38,7 @@ def update(
     run: Path | str,
     dataset: Path | str,
     *,
+    model: str | type | None = None,
     output_dir: Path | str | None = None,
     epochs: int | None = None,
     **options: Any,
@@ -49,6 +50,7 @@ def update(
     Args:
         run: The earlier run's folder. If it was refitted, the refitted weights are taken.
         dataset: The newer dataset's name, or the path of its folder. It holds the whole log, not only what is new.
+        model: The run's model, as in `train`, if it is your own and is not installed.
         output_dir: The new run's folder, which must be new or empty. The default is a new folder under `runs`.
         epochs: How long to train. The default is a tenth of the epochs that validation chose, rounded up.
         **options: Settings that name a place or a device, such as `data_path`. All others are the earlier run's.
@@ -63,7 +65,8 @@ def update(
     if not given.result.exists():
         raise InputError(f"{run} is not finished. Go on with `recbole-mm train --resume={run}`.")
     earlier = given.served()
-    config, chosen = _settings(earlier, dataset, options), earlier.read_result().best_epoch
+    config = _settings(earlier, reopening.stored_model(earlier, model), dataset, options)
+    chosen = earlier.read_result().best_epoch
     epochs = _epochs(config, chosen, epochs)
     if identity := Identity.read(earlier):
         identity.check(given.path, config)
@@ -85,14 +88,13 @@ def _check_empty(path: Path) -> None:
         raise InputError(f"{path} is not empty. Choose a new --output_dir.")
 
 
-def _settings(earlier: RunFolder, dataset: Path | str, options: Mapping[str, Any]) -> Settings:
+def _settings(earlier: RunFolder, model: Any, dataset: Path | str, options: Mapping[str, Any]) -> Settings:
     for name in options:
         if name not in PLACES:
             raise InputError(f"An update keeps the run's settings, so it takes no {name}. Leave it out, or train anew.")
     stored = read_yaml(earlier.settings)
     if stored.get("cold_share"):
         raise InputError(f"{earlier.path} held items out with cold_share. Update a run that was trained without it.")
-    model = find_model(stored["model"])
     if not (_learns_nothing(model) or (is_multi_modal(model) and model.id_tables is not None)):
         raise InputError(
             f"{model.__name__} cannot start from an earlier run. Train it again with --refit, or choose a model of "
@@ -100,7 +102,7 @@ def _settings(earlier: RunFolder, dataset: Path | str, options: Mapping[str, Any
         )
     # A converted folder says itself whether it has a split of its own.
     of_the_folder = ["data_path", *["benchmark_filename"] * bool(earlier.read_result().source)]
-    return reopening.stored_settings(earlier, {**options, "dataset": dataset}, without=of_the_folder)
+    return reopening.stored_settings(earlier, {**options, "model": model, "dataset": dataset}, without=of_the_folder)
 
 
 def _learns_nothing(model: Any) -> bool:
