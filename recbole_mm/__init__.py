@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from recbole_mm.models.base import MultiModalRecommender
     from recbole_mm.models.history import HistoryRecommender
     from recbole_mm.serving.export import export
+    from recbole_mm.serving.list_files import write_lists
     from recbole_mm.serving.recommender import Recommender
+    from recbole_mm.serving.requests import Request
     from recbole_mm.training.run import resume, train
     from recbole_mm.training.update import update
 
@@ -27,6 +29,7 @@ __all__ = [
     "MultiModalRecommender",
     "Query",
     "Recommender",
+    "Request",
     "compare",
     "export",
     "register",
@@ -34,6 +37,7 @@ __all__ = [
     "train",
     "tune",
     "update",
+    "write_lists",
 ]
 
 _HEAVY = {
@@ -42,12 +46,14 @@ _HEAVY = {
     "MultiModalRecommender": "models.base",
     "Query": "blocks.histories",
     "Recommender": "serving.recommender",
+    "Request": "serving.requests",
     "compare": "experiments.comparison",
     "export": "serving.export",
     "resume": "training.run",
     "train": "training.run",
     "tune": "experiments.search",
     "update": "training.update",
+    "write_lists": "serving.list_files",
 }
 
 
