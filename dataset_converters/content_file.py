@@ -1,4 +1,4 @@
-"""A dataset folder's `items.jsonl`: each item's text fields, and the paths of its image and video."""
+"""A dataset folder's `items.jsonl`: each item's text fields, and the paths of its image, video and sound."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from dataset_converters.errors import InputError, first_line
-from dataset_converters.media import SUFFIXES
+from dataset_converters.media import PLURALS, SUFFIXES
 from dataset_converters.tables import arrays, streams
 from dataset_converters.tables.json_tokens import json_object
 
@@ -49,12 +49,12 @@ def write_content(texts: pd.DataFrame, media: Mapping[str, Mapping[str, Path]], 
 
 def _copied(files: Mapping[str, Path], kind: str, item_ids: pd.Index, folder: Path) -> pa.Array:
     """Each item's path in the folder. Files are numbered, because an id may hold anything, even `../`."""
-    (folder / f"{kind}s").mkdir()
+    (folder / PLURALS[kind]).mkdir()
     paths = np.full(len(item_ids), None)
     for number, file in zip(item_ids.get_indexer(list(files)), files.values(), strict=True):
         if number >= 0:
             suffix = file.suffix.lower()
-            paths[number] = f"{kind}s/{number}{suffix if suffix in SUFFIXES[kind] else ''}"
+            paths[number] = f"{PLURALS[kind]}/{number}{suffix if suffix in SUFFIXES[kind] else ''}"
             shutil.copyfile(file, folder / paths[number])
     return pa.array(paths, arrays.TEXT)
 

@@ -36,13 +36,14 @@ class RawDataset:
     vectors: dict[str, Vectors] = field(default_factory=dict)
     terms: str = ""  # on which the publisher gives the data
     account: Account = field(default_factory=Account)
+    sounds: dict[str, Path] = field(default_factory=dict)
 
     def add_media(self, kind: str, item_ids: Iterable[str], files: Iterable[Path | None]) -> None:
         self.media[kind].update({item_id: file for item_id, file in zip(item_ids, files, strict=True) if file})
 
     @property
     def media(self) -> dict[str, dict[str, Path]]:
-        return {"image": self.images, "video": self.videos}
+        return {"image": self.images, "video": self.videos, "audio": self.sounds}
 
     @property
     def catalogue(self) -> pd.Index:
@@ -66,6 +67,7 @@ def write_folder(raw: RawDataset, out: Path) -> dict[str, int]:
         "items with text": int((texts != "").any(axis=1).sum()),
         "items with an image": len(raw.images),
         **({"items with a video": len(raw.videos)} if raw.videos else {}),
+        **({"items with a sound file": len(raw.sounds)} if raw.sounds else {}),
         **{
             f"items with {name} vectors": int(catalogue.isin(vectors.item_ids).sum())
             for name, vectors in raw.vectors.items()

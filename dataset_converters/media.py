@@ -1,4 +1,4 @@
-"""Finds the image or video file of each item."""
+"""Finds the image, video or sound file of each item."""
 
 import os
 from collections.abc import Iterable
@@ -13,11 +13,15 @@ IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 SUFFIXES = {
     "image": (".jpg", ".jpeg", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff"),
     "video": (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".flv", ".mpg", ".mpeg", ".ogv", ".gif"),
+    "audio": (".wav", ".flac", ".mp3", ".m4a", ".aac", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".wma", ".mka"),
 }
+PLURALS = {"image": "images", "video": "videos", "audio": "audio"}  # each kind's flag, and its folder in a dataset
 
 
-def folders(images: Path | str | None, videos: Path | str | None = None) -> dict[str, Path]:
-    return {kind: Path(folder) for kind, folder in (("image", images), ("video", videos)) if folder}
+def folders(
+    images: Path | str | None, videos: Path | str | None = None, audio: Path | str | None = None
+) -> dict[str, Path]:
+    return {kind: Path(folder) for kind, folder in zip(SUFFIXES, (images, videos, audio), strict=True) if folder}
 
 
 def named_by_id(folder: Path, item_ids: Iterable[str], kind: str) -> list[Path | None]:

@@ -26,6 +26,7 @@ def convert_microlens(
     size: str = "100k",
     source: Path | str | None = None,
     video_dir: Path | str | None = None,
+    audio_dir: Path | str | None = None,
     core: int = 0,
     web: Web | None = None,
 ) -> dict[str, int]:
@@ -36,6 +37,7 @@ def convert_microlens(
         size: `"50k"` or `"100k"`.
         source: A folder with the publisher's files. Without it they are downloaded.
         video_dir: A folder of videos named by item id. Videos are never downloaded.
+        audio_dir: A folder of sound files named by item id. The videos' own tracks need none.
         core: Keep only the users and items with at least this many interactions (the k-core).
         web: How to download: mirrors, the cache, and whether to fetch photos.
 
@@ -68,5 +70,5 @@ def convert_microlens(
         for archive in covers:
             unpacked = archive.with_suffix("")
             photos = unpacked if unpacked.is_dir() else streams.unpack(archive, Path(scratch))
-        listings.add_folders(raw, media.folders(photos, video_dir))
+        listings.add_folders(raw, media.folders(photos, video_dir, audio_dir))
         return write_folder(raw, Path(out))

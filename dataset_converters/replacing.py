@@ -6,7 +6,7 @@ from pathlib import Path
 from dataset_converters.content_file import CONTENT, content_columns
 from dataset_converters.errors import InputError
 from dataset_converters.manifest import EVENTS, MANIFEST, read_manifest
-from dataset_converters.media import SUFFIXES
+from dataset_converters.media import PLURALS
 from dataset_converters.tables.columns import PARTS
 
 
@@ -23,10 +23,10 @@ def _written_names(out: Path) -> set[str]:
     """What the conversion in `out` wrote, if there is one."""
     if not (manifest := read_manifest(out)):
         return set()
-    names = {MANIFEST, CONTENT, EVENTS, "images", "videos", "vectors"}
+    names = {MANIFEST, CONTENT, EVENTS, *PLURALS.values(), "vectors"}
     names |= {f"{out.name}.{suffix}" for suffix in ("inter", "item", "user", *(f"{part}.inter" for part in PARTS))}
     names |= {f"vectors/{name}.{suffix}" for name in manifest["vectors"] for suffix in ("npy", "ids.txt")}
-    if any((out / f"{kind}s").exists() for kind in SUFFIXES):
+    if any((out / name).exists() for name in PLURALS.values()):
         names.update(*(paths.to_pylist() for paths in content_columns(out).media.values()))
     return names
 

@@ -28,6 +28,7 @@ def convert_table(
     text: Sequence[str] | None = None,
     image_dir: Path | str | None = None,
     video_dir: Path | str | None = None,
+    audio_dir: Path | str | None = None,
     features: Mapping[str, Path | str] | None = None,
     core: int = 0,
     layout: Layout | None = None,
@@ -44,6 +45,7 @@ def convert_table(
         text: The columns of `items` that are text. By default they are found by name and length.
         image_dir: A folder of photos named by item id, or the folder where the image column's paths start.
         video_dir: The same for videos.
+        audio_dir: The same for sound files.
         features: A file of precomputed vectors for each modality, such as `{"audio": "audio.npy"}`.
         core: Keep only the users and items with at least this many interactions (the k-core).
         layout: Column names, the date format, the encoding and the split, where they are not the usual ones.
@@ -61,7 +63,7 @@ def convert_table(
     read_items = partial(read_table, Path(items), [*columns.ITEM, "id"], encoding=layout.encoding) if items else None
     log = read_log(paths, layout, core, account, read_items)
     raw = RawDataset(log.rest.path.name, log.events, account=account)
-    folders, rest = media.folders(image_dir, video_dir), [(log.rest, log.item_column)]
+    folders, rest = media.folders(image_dir, video_dir, audio_dir), [(log.rest, log.item_column)]
     add_content(raw, items, text, folders, features or {}, layout, web or Web(), active_only=core > 1, log=rest)
     if users:
         add_profiles(raw, users, layout, [log.user_column])

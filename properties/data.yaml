@@ -11,6 +11,9 @@ image_dir: ""                        # a folder of images named by item id
 image_field: ""                      # or the column of NAME.item that holds each image's path
 video_dir: ""                        # a folder of videos named by item id
 frame_count: 4                       # frames taken from a video, evenly spread
+audio_dir: ""                        # a folder of sound files named by item id
+audio_from_video: false              # an item without a sound file takes its video's track
+audio_seconds: 30                    # read from the start of each sound
 vector_files: {}                     # modality name: file of ready-made vectors
 modalities: []                       # use only these; empty for all that the dataset has, or none
 shuffle_content: false               # gives each item the content of another, to measure what content is worth
@@ -22,9 +25,10 @@ bin_count: 10                        # bins of equal count for a numeric field
 bins_by_field: {popularity: 5}
 cluster_count: 20                    # without fields, the four baselines take this many clusters of each modality
 
-# Frozen encoders: a Hugging Face id, a folder, or the built-in `pixels` and `words`.
+# Frozen encoders: a Hugging Face id, a folder, or the built-in `pixels`, `words` and `spectrum`.
 image_encoder: facebook/dinov2-small
 text_encoder: sentence-transformers/all-MiniLM-L6-v2
+audio_encoder: openai/whisper-base
 max_text_tokens: 128                 # longer text is cut
 encoder_precision: auto              # float32, bfloat16, or auto: bfloat16 where the hardware has it
 cache_dir: ""                        # empty for $RECBOLE_MM_CACHE, or else the platform's cache folder

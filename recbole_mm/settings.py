@@ -24,7 +24,7 @@ from recbole_mm.registry import ALIASES, PLAIN_MODELS, PROPERTIES, is_multi_moda
 
 _RANKING_TYPES = (ModelType.GENERAL, ModelType.TRADITIONAL, ModelType.CONTEXT, ModelType.SEQUENTIAL)
 _LEARNERS = ("adam", "adamw", "sgd", "adagrad", "rmsprop")  # sparse_adam needs sparse gradients, which no model gives
-_PRETRAINED = ("image_encoder", "text_encoder", "pretrained_file", "pretrained_tokenizer")
+_PRETRAINED = ("image_encoder", "text_encoder", "audio_encoder", "pretrained_file", "pretrained_tokenizer")
 
 
 def find_model(given: str | type) -> Any:
@@ -215,7 +215,7 @@ class Settings(Config):
         folders = {
             name: str(Path(self[name]).expanduser().absolute())
             for name in _PRETRAINED
-            if self[name] and self[name] not in ("pixels", "words") and Path(self[name]).expanduser().exists()
+            if self[name] not in (None, "", "pixels", "words", "spectrum") and Path(self[name]).expanduser().exists()
         }
         return place | self._resolved | folders | place
 

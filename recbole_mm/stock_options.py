@@ -35,7 +35,8 @@ _FILTERS = """rm_dup_inter val_interval filter_inter_by_user_or_item user_inter_
 _FEATURES = """seq_len numerical_features normalize_field normalize_all discretization unused_col
     alias_of_user_id alias_of_item_id"""
 _CONTENT = """text_fields image_dir image_field video_dir frame_count vector_files modalities shuffle_content
-    image_encoder text_encoder max_text_tokens encoder_precision"""
+    image_encoder text_encoder max_text_tokens encoder_precision
+    audio_dir audio_from_video audio_seconds audio_encoder"""
 _FIELDS = "item_fields user_fields bin_count bins_by_field cluster_count"
 _NEGATIVES = " ".join(f"train_neg_sample_args.{key}" for key in ("distribution", "alpha", "dynamic", "candidate_num"))
 

@@ -60,6 +60,7 @@ def test_flags_that_collect_their_values_may_be_repeated():
         ("recommend run --history a", "--as-tested"),
         ("recommend run --similar a", "--as-tested"),
         ("export run --out d", "--videos=d"),
+        ("export run --out d", "--audio=d"),
         ("export run --out d", "--allow_private_addresses"),
         ("export run --out d --new-items n --download_photos=false", "--cache_dir=c"),
         (f"{TABLE} --items i", "--base_url=u"),

@@ -272,7 +272,12 @@ def test_microlens_50k_from_disk():
     }
     write({f"src/MicroLens-50k_{name}": body for name, body in files.items()})
     convert_microlens("m", size="50k", source="src")
-    assert read_content(Path("m"))["306"] == {"text": {"title": "a, b"}, "image": "images/0.jpg", "video": None}
+    assert read_content(Path("m"))["306"] == {
+        "text": {"title": "a, b"},
+        "image": "images/0.jpg",
+        "video": None,
+        "audio": None,
+    }
     assert atomic("m/m.inter") == [["1", "306", "1583378629.552"]]
 
 
@@ -284,6 +289,7 @@ def test_tourism():
         "text": {"title": "故宫", "genre": "很好"},
         "image": "images/0.jpg",
         "video": None,
+        "audio": None,
     }
 
 

@@ -1,4 +1,4 @@
-"""Gives each item the photo or video that a cell names."""
+"""Gives each item the photo, video or sound file that a cell names."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +12,7 @@ from dataset_converters.downloads.photos import fetch_photos
 from dataset_converters.downloads.web import Web
 from dataset_converters.folder import RawDataset
 from dataset_converters.tables.kernels import Strings, changed_where, matches, series, strings
+from dataset_converters.tables.reading import Table
 
 IMAGE = (
     *("image", "image_path", "image_file", "photo", "picture", "img", "poster"),
@@ -19,6 +20,7 @@ IMAGE = (
     *("product_image", "product_image_url", "item_image", "image_urls", "photos", "variant_image"),
 )
 VIDEO = ("video", "video_path", "video_file", "clip")
+AUDIO = ("audio", "audio_path", "audio_file", "sound", "sound_path", "sound_file")
 ADDRESS = r"^[a-zA-Z][\w+.-]+://"
 
 
@@ -39,6 +41,15 @@ def first_named(cells: pd.Series, kind: str) -> pd.Series:
 
     values = strings(cells)
     return series(changed_where(values, matches(values, r"[|,;\s\[]"), first), cells.index)
+
+
+def sound_column(table: Table) -> str | None:
+    """A column with a usual name may as well be a field, such as a film's languages, so it must name sound files."""
+    for column in filter(None, (table.find([name]) for name in AUDIO)):
+        first = first_named(table.cells[column], "audio")
+        if first[~matches(strings(first), ADDRESS)].str.lower().str.endswith(media.SUFFIXES["audio"]).any():
+            return column
+    return None
 
 
 def attach(raw: RawDataset, kind: str, cells: pd.Series, folders: Mapping[str, Path], start: Path, web: Web) -> bool:

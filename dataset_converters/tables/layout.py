@@ -32,6 +32,7 @@ class Layout:
         events: The kinds of event that count, or without an event column the order statuses.
         guests: The user ids that stand for guests. By default the usual ones are recognised.
         holdout: The last span of time to test on, such as `"7d"`. The span before it is for validation.
+        audio_column: The items table's column of paths of sound files.
     """
 
     user_column: str | None = None
@@ -52,6 +53,7 @@ class Layout:
     events: Sequence[str] = ()
     guests: Sequence[str] | None = None
     holdout: str | None = None
+    audio_column: str | None = None
 
     def __post_init__(self) -> None:
         if self.split not in (None, "random", "time", "leave-one-out"):

@@ -108,6 +108,7 @@ def add_items(
     found = {
         "image": table.find(attachments.IMAGE, layout.image_column),
         "video": table.find(attachments.VIDEO, layout.video_column),
+        "audio": table.column(layout.audio_column) if layout.audio_column else attachments.sound_column(table),
     }
     paths = {kind: column for kind, column in found.items() if column}
     if text is None:
@@ -125,7 +126,7 @@ def add_items(
     for kind, column in paths.items():
         raw.account.took(table.path, kind, [column])
         if not attachments.attach(raw, kind, cells[column], folders, table.path.parent, web) and kind not in folders:
-            fix = f"give their folder with --{kind}s" if flags or kind == "image" else "mend the paths"
+            fix = f"give their folder with --{media.PLURALS[kind]}" if flags or kind == "image" else "mend the paths"
             cause = f"is not a file in {table.path.parent}, nor is any other; {fix}"
             table.refuse(table.cells[column] != "", column, cause)
 

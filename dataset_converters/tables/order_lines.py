@@ -57,7 +57,9 @@ def add_from_log(
     texts = (take(name, "text", text is not None) for name in (TEXT if text is None else text))
     if found := {field_name(cells.name): plain_text(cells) for cells in texts if cells is not None}:
         raw.texts = pd.DataFrame(found).fillna("")
-    for kind, usual, given in (("image", attachments.IMAGE, layout.image_column), ("video", (), layout.video_column)):
+    named = {"image": layout.image_column, "video": layout.video_column, "audio": layout.audio_column}
+    for kind, given in named.items():
+        usual = attachments.IMAGE if kind == "image" else ()
         candidates = (take(name, kind, bool(given)) for name in ([given] if given else usual))
         if (cells := next((cells for cells in candidates if cells is not None), None)) is not None:
             attachments.attach(raw, kind, cells, folders, log[0][0].path.parent, web)

@@ -1,6 +1,7 @@
 # The synthetic shop. Nothing here needs a download.
 image_encoder: pixels
 text_encoder: words
+audio_encoder: spectrum
 train_batch_size: 512
 learning_rate: 0.003
 epochs: 60

@@ -51,7 +51,7 @@ class UserEvents(NamedTuple):
         return UserEvents(kept.searchsorted(self.starts), self.items[kept], self.times[kept])
 
     def repeat_places(self, period: float, n_items: int) -> sparse.csr_matrix:
-        """Numbers each user's items from 1 up: by the periods in which they had the item, and then by recency."""
+        """Numbers each user's items from 1 up: by the periods in which they had the item, then by the latest."""
         keys = self.users * n_items + self.items
         order = keys.argsort(kind="stable")
         keys, periods = keys[order], self.times[order] // period

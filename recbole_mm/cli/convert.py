@@ -7,7 +7,10 @@ from typing import Any
 
 from recbole_mm.cli.parser import PHOTO_OPTIONS, Parser, add_web_options, comma_list, feature, web_of
 
-_COLUMNS = ("user", "item", "time", "rating", "quantity", "event", "split", "image", "video", "items-id", "users-id")
+_COLUMNS = (
+    *("user", "item", "time", "rating", "quantity", "event", "split"),
+    *("image", "video", "audio", "items-id", "users-id"),
+)
 _PUBLISHER_OPTIONS = ("--base_url", "--cache_dir")
 
 
@@ -30,6 +33,7 @@ def add_to(commands: Any) -> None:
     table.add_argument("--interactions", required=True, nargs="+", metavar="FILE", help=meaning)
     _add_content_options(table)
     table.add_argument("--videos", metavar="DIR", help="like --images")
+    table.add_argument("--audio", metavar="DIR", help="sound files, like --images")
     table.add_argument("--users", metavar="FILE", help="a row for each user")
     table.add_argument("--lists", type=comma_list, default=[], metavar="COLUMNS", help="with several values a cell")
     meaning = "default: the split column's, or else by time if there are times, or else random"
@@ -81,6 +85,7 @@ def add_to(commands: Any) -> None:
     microlens.add_argument("source", nargs="?", metavar="SRC", help="a folder of its files, in place of a download")
     microlens.add_argument("--size", choices=("50k", "100k"), default="100k", help="default: 100k")
     microlens.add_argument("--videos", metavar="DIR", help="named by item id")
+    microlens.add_argument("--audio", metavar="DIR", help="sound files named by item id")
     add_web_options(microlens, *_PUBLISHER_OPTIONS, "--download_photos")
     microlens.refuse(_PUBLISHER_OPTIONS, lambda given: given.source, "when SRC is given")
 
@@ -155,7 +160,7 @@ def _table(given: argparse.Namespace) -> None:
     from dataset_converters.tables.layout import Layout
 
     layout = Layout(**{name: getattr(given, name) for name in Layout.__dataclass_fields__})
-    options = {"users": given.users, "video_dir": given.videos, "layout": layout}
+    options = {"users": given.users, "video_dir": given.videos, "audio_dir": given.audio, "layout": layout}
     convert_table(given.interactions, given.out, **options, **_content(given), **_shared(given))
 
 
@@ -181,7 +186,8 @@ def _movielens(given: argparse.Namespace) -> None:
 def _microlens(given: argparse.Namespace) -> None:
     from dataset_converters.microlens import convert_microlens
 
-    convert_microlens(given.out, size=given.size, source=given.source, video_dir=given.videos, **_shared(given))
+    folders = {"video_dir": given.videos, "audio_dir": given.audio}
+    convert_microlens(given.out, size=given.size, source=given.source, **folders, **_shared(given))
 
 
 def _tourism(given: argparse.Namespace) -> None:

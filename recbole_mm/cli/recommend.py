@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dataset_converters.errors import InputError
-from recbole_mm.cli.parser import Parser, add_web_options, comma_list, feature, web_of
+from recbole_mm.cli.parser import RUNS_MODEL, Parser, add_web_options, comma_list, feature, web_of
 
 if TYPE_CHECKING:
     from recbole_mm.serving.list_files import NamedLists
@@ -58,16 +58,18 @@ def add_to(commands: Any) -> None:
 
 def _add_run_options(parser: Parser) -> None:
     parser.add_argument("folder", metavar="RUN", help="a run folder")
+    parser.add_argument("--model", "-m", **RUNS_MODEL)
     parser.add_argument("--include-unlisted", action="store_true", help="also items that the items table lacked")
     parser.add_argument("--new-items", metavar="FILE", help="a table like the items table, to rank with the catalogue")
     parser.add_argument("--items-id-column", metavar="NAME", help="the new items' column of ids")
     parser.add_argument("--images", metavar="DIR", help="the new items' photos, as in `convert table`")
     parser.add_argument("--videos", metavar="DIR", help="the new items' videos")
+    parser.add_argument("--audio", metavar="DIR", help="the new items' sound files")
     parser.add_argument("--feature", type=feature, nargs="+", action="extend", default=[], metavar="NAME=FILE.npy")
     parser.add_argument("--data_path", metavar="PARENT", help="if the run needs its dataset, and that has moved")
     web = ("--cache_dir", "--download_photos", "--allow_private_addresses")
     add_web_options(parser, *web)
-    for_new_items = ["--items-id-column", "--images", "--videos", "--feature", *web]
+    for_new_items = ["--items-id-column", "--images", "--videos", "--audio", "--feature", *web]
     parser.refuse(for_new_items, lambda given: not given.new_items, "without --new-items")
 
 
@@ -77,11 +79,17 @@ def _load(given: argparse.Namespace) -> "Recommender":
 
     keep_freed_memory()
     recommender = Recommender(
-        given.folder, as_tested=given.as_tested, include_unlisted=given.include_unlisted, data_path=given.data_path
+        given.folder,
+        as_tested=given.as_tested,
+        include_unlisted=given.include_unlisted,
+        data_path=given.data_path,
+        model=given.model,
     )
     if given.new_items:
-        content = {"image_dir": given.images, "video_dir": given.videos, "features": dict(given.feature)}
-        recommender.add_items(given.new_items, id_column=given.items_id_column, web=web_of(given), **content)
+        content = {"image_dir": given.images, "video_dir": given.videos, "audio_dir": given.audio}
+        recommender.add_items(
+            given.new_items, id_column=given.items_id_column, features=dict(given.feature), web=web_of(given), **content
+        )
     return recommender
 
 

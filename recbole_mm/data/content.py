@@ -1,7 +1,7 @@
-"""The four kinds of item content. Each has one entry for each of RecBole's item numbers."""
+"""The five kinds of item content. Each has one entry for each of RecBole's item numbers."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,9 @@ from PIL import Image, ImageOps
 
 from dataset_converters.media import IMAGE_FORMATS, MIN_SIDE
 from dataset_converters.vectors import Vectors
+from recbole_mm.data.audio import Sound, read_sound
 from recbole_mm.data.video import sample_frames
+from recbole_mm.options import Options
 
 MAX_DECODED_PIXELS = 64_000_000
 MAX_ASPECT = 8
@@ -96,6 +98,24 @@ class Videos(Files):
 
 
 @dataclass(frozen=True)
+class Sounds(Files):
+    """Sound files, or videos whose tracks are read."""
+
+    seconds: int
+
+    @classmethod
+    def of(cls, files: Callable[[str], list[Path | None]], config: Options) -> "Sounds":
+        """`files` gives each item's file of a kind. An item's own sound file comes before its video."""
+        sounds = files("audio")
+        if config["audio_from_video"]:
+            sounds = [sound or video for sound, video in zip(sounds, files("video"), strict=True)]
+        return cls([None, *sounds], config["audio_seconds"])
+
+    def load(self, item: int) -> Sound | None:
+        return read_sound(Path(str(self.entries[item])), self.seconds)
+
+
+@dataclass(frozen=True)
 class ReadyVectors(_Remembering):
     rows: np.ndarray  # zeros where there is none, until encoding fills those rows in place
 
@@ -116,7 +136,7 @@ class ReadyVectors(_Remembering):
         return hashlib.sha256(self.rows[item].data).digest()
 
 
-Raw = Texts | Images | Videos
+Raw = Texts | Images | Videos | Sounds
 Content = Raw | ReadyVectors
 
 

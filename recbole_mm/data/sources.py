@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from dataset_converters.manifest import read_manifest
 from dataset_converters.tables import arrays
 from dataset_converters.vectors import Vectors, read_vectors
 from recbole_mm.data.atomic import AtomicFile
-from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
+from recbole_mm.data.content import Content, Images, ReadyVectors, Sounds, Texts, Videos
 from recbole_mm.options import Options, as_list
 
 
@@ -30,16 +30,19 @@ def gather_content(config: Options, item_ids: list[str]) -> dict[str, Content]:
     files = config["vector_files"] or {}
     raw = {"image": sources.has_files("image"), "text": bool(config["text_fields"])}
     first = [name for name in raw if raw[name] or name in files]
-    available = list(dict.fromkeys([*first, *files, *["video"] * sources.has_files("video")]))
+    last = ["video"] * sources.has_files("video") + ["audio"] * sources.has_sounds()
+    available = list(dict.fromkeys([*first, *files, *last]))
     chosen = as_list(config["modalities"]) or available
     for name in chosen:
         if name not in (*available, "none"):
             among = ", ".join([*available, "none"])
-            raise InputError(f"The dataset has no modality '{name}'. Set modalities among: {among}.")
+            tracks = " For its videos' tracks, give --audio_from_video." * (name == "audio" and "video" in last)
+            raise InputError(f"The dataset has no modality '{name}'. Set modalities among: {among}.{tracks}")
     readers: dict[str, Callable[[], Content]] = {
         "image": sources.images,
         "text": sources.texts,
         "video": sources.videos,
+        "audio": partial(Sounds.of, sources.files, config),
     }
     return {
         name: sources.vectors(name, str(files[name])) if name in files else readers[name]()
@@ -103,6 +106,15 @@ class _Sources:
         stored = self.stored.media.get(kind)
         return bool(named or (stored is not None and pc.any(pc.not_equal(stored, "")).as_py()))
 
+    def has_sounds(self) -> bool:
+        if not self.config["audio_from_video"]:
+            return self.has_files("audio")
+        if not self.has_files("video"):
+            raise InputError("audio_from_video would have no effect: the dataset has no videos. Set video_dir.")
+        if "audio" in (self.config["vector_files"] or {}):
+            raise InputError("audio_from_video would have no effect beside audio vectors. Take them off vector_files.")
+        return True
+
     def files(self, kind: str) -> list[Path | None]:
         named = self.config[f"{kind}_dir"]
         folder = self.locate(named) if named else self.folder
@@ -110,6 +122,8 @@ class _Sources:
             return media.at_paths(self.field(self.config["image_field"]), [folder])
         if named:
             return media.named_by_id(folder, self.item_ids, kind)
+        if kind not in self.stored.media:
+            return [None] * len(self.item_ids)
         return media.at_paths(self._aligned(self.stored.media[kind]), [folder])
 
     def images(self) -> Images:

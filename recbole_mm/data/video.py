@@ -5,32 +5,23 @@ from typing import Any
 
 from PIL import Image
 
-from dataset_converters.errors import InputError
+from recbole_mm.data.containers import VIDEO_CONTAINERS, opened, pyav, read_errors
 
 MAX_FRAME_PIXELS = 40_000_000  # above 8K
-# Left to itself, FFmpeg also follows playlists to other files and addresses.
-_CONTAINERS = "mov,mp4,matroska,webm,avi,flv,mpeg,mpegts,ogg,gif"
 
 
 def sample_frames(path: Path, count: int) -> list[Image.Image]:
     """The upright frames at the middles of `count` equal spans; none if the file is not a usable video."""
+    av = pyav("video")
     try:
-        import av
-    except ImportError:
-        raise InputError("Video needs PyAV: pip install av. Or leave it out with --modalities.") from None
-    try:
-        with (
-            path.open("rb") as file,
-            av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}) as video,
-        ):
+        with opened(av, path, VIDEO_CONTAINERS) as video:
             stream = video.streams.video[0]
             if stream.width * stream.height > MAX_FRAME_PIXELS:
                 return []
             # Reading packets decodes nothing, and unlike the header it cannot be wrong about the length.
             times = sorted(packet.pts for packet in video.demux(stream) if packet.pts is not None)
             return [_frame_at(video, stream, times[(2 * n + 1) * len(times) // (2 * count)]) for n in range(count)]
-    # An unknown codec gives an AttributeError, and a file without a picture an IndexError.
-    except (av.FFmpegError, OSError, ValueError, AttributeError, IndexError, StopIteration):
+    except read_errors(av):
         return []
 
 

@@ -15,17 +15,19 @@ from torch.nn import functional
 from dataset_converters.errors import InputError
 from dataset_converters.files import cache_folder
 from recbole_mm.allocator import keep_freed_memory
-from recbole_mm.data.content import Content, Files, Images, Raw, ReadyVectors, Texts, Videos
+from recbole_mm.data.content import Content, Files, Images, Raw, ReadyVectors, Sounds, Texts, Videos
 from recbole_mm.features import hub, usage
+from recbole_mm.features.audio_tower import AudioTower
 from recbole_mm.features.cache import Cache
 from recbole_mm.features.pipeline import Encoder, encode_all
 from recbole_mm.features.sentence_tower import SentenceTower
+from recbole_mm.features.spectrum import Spectrum
 from recbole_mm.features.towers import ImageTower, TextTower, Tower
 from recbole_mm.options import Options, choice
 
 logger = logging.getLogger(__name__)
 
-BUILT_IN = {"image_encoder": "pixels", "text_encoder": "words"}
+BUILT_IN = {"image_encoder": "pixels", "text_encoder": "words", "audio_encoder": "spectrum"}
 _THUMBNAIL_SIDE = 8
 _HASHED_WORDS = 512
 _RECIPE = 2  # raise when decoding or pooling changes, or cached outputs go stale
@@ -84,6 +86,8 @@ def _token_states(name: str, content: Content, config: Options) -> Encoded:
         present = torch.from_numpy(content.present)
         return _filled(name, content, torch.from_numpy(content.rows)[:, None], present)
     if not has_tower(name, content, config):
+        if isinstance(content, Sounds):
+            return _encoded(name, content, Spectrum, {"model": "spectrum"}, config)
         return _hashed_words(content) if isinstance(content, Texts) else _thumbnails(content, config)
     folder = hub.model_folder(str(config[_option(name)]), _option(name))
     precision = _precision(config)
@@ -104,11 +108,13 @@ def has_tower(name: str, content: Content, config: Options) -> bool:
 
 
 def _option(name: str) -> str:
-    return "text_encoder" if name == "text" else "image_encoder"
+    return f"{name}_encoder" if name in ("text", "audio") else "image_encoder"
 
 
 def load_tower(name: str, config: Options) -> Tower:
     folder = hub.model_folder(str(config[_option(name)]), _option(name))
+    if name == "audio":
+        return AudioTower(folder)
     if name != "text":
         return ImageTower(folder)
     return (SentenceTower if hub.sentence_modules(folder) else TextTower)(folder, config["max_text_tokens"])
@@ -149,6 +155,8 @@ def _encoded(
     if isinstance(content, Videos):
         settings = settings | {"frames": content.frame_count}
         make_encoder = partial(_EachFrame, make_encoder, content.frame_count)
+    if isinstance(content, Sounds):
+        settings = settings | {"seconds": content.seconds}
     cache = Cache(cache_folder(config["cache_dir"]), {**settings, "modality": name, "recipe": _RECIPE})
     outputs = encode_all(content, make_encoder, cache, f"Encoding {name}" if config["show_progress"] else None)
     blank = np.zeros_like(next(iter(outputs.values()), 0))
@@ -172,7 +180,8 @@ def _report(name: str, content: Content, present: Tensor) -> None:
     unreadable = [path for path, readable in zip(entries, present.tolist(), strict=False) if path and not readable]
     gaps = f"{n_items - n_present - len(unreadable)} missing"
     if unreadable:
-        gaps += f", {len(unreadable)} unreadable (such as {unreadable[0]})"
+        fault = "unreadable or silent" if isinstance(content, Sounds) else "unreadable"
+        gaps += f", {len(unreadable)} {fault} (such as {unreadable[0]})"
     if not present.any():
         raise InputError(
             f"No item has {name} content: {gaps}. Check its ids and paths, or leave it out with --modalities."
@@ -204,6 +213,8 @@ class _FrozenTower:
                 layer.weight.data = layer.weight.contiguous(memory_format=torch.channels_last)  # as the pixels are
         self.prepare = tower.prepare
         self.batch_size = (8 if isinstance(tower, ImageTower) else 64) * (8 if device.type == "cuda" else 1)
+        if isinstance(tower, AudioTower):
+            self.batch_size = 1
 
     @torch.inference_mode()
     def encode(self, prepared: dict[str, Tensor]) -> np.ndarray:

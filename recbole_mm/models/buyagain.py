@@ -1,4 +1,4 @@
-"""A user's own items first, by the number of days on which they had each and then by recency. The trend follows."""
+"""A user's own items first, by the number of days on which they had each, then by the last of those, then by trend."""
 
 from dataclasses import replace
 

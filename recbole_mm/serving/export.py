@@ -18,7 +18,7 @@ _FILES = {"export.json", "seen.parquet"} | {
 }
 
 
-def export(run: Recommender | Path | str, out: Path | str) -> dict[str, int]:
+def export(run: Recommender | Path | str, out: Path | str, *, model: str | type | None = None) -> dict[str, int]:
     """Write a run's user and item vectors, whose inner product is the model's score.
 
     Users without training rows get their folded-in vectors, and those without any history are left out.
@@ -26,6 +26,7 @@ def export(run: Recommender | Path | str, out: Path | str) -> dict[str, int]:
     Args:
         run: A run folder, or a `Recommender`, whose added items are then exported too.
         out: The folder to write. An earlier export there is replaced.
+        model: For an unfinished run of your own model, that model, as in `train`.
 
     Returns:
         The numbers of `users` and `items` written, and the `width` of their vectors.
@@ -33,11 +34,13 @@ def export(run: Recommender | Path | str, out: Path | str) -> dict[str, int]:
     Raises:
         InputError: The run cannot be read, its model has no such vectors, or `out` holds other files.
     """
-    recommender, out = run if isinstance(run, Recommender) else Recommender(run), Path(out).resolve()
-    scorer, model = recommender.scorer, recommender.run.settings["model"]
+    if model and isinstance(run, Recommender):
+        raise InputError("model would have no effect on a Recommender that is already open. Give it to Recommender.")
+    recommender, out = run if isinstance(run, Recommender) else Recommender(run, model=model), Path(out).resolve()
+    scorer, name = recommender.scorer, recommender.run.settings["model"]
     if not scorer.is_product:
         raise InputError(
-            f"{model} scores with matrices of item similarities, which no short vectors can stand for. "
+            f"{name} scores with matrices of item similarities, which no short vectors can stand for. "
             "Write its lists with `recbole-mm recommend --all`."
         )
     held = [path.name for path in out.iterdir()] if out.exists() else []
@@ -63,6 +66,6 @@ def export(run: Recommender | Path | str, out: Path | str) -> dict[str, int]:
         numbers = zip(sides.items(), recommender.seen.nonzero(), strict=True)
         seen = {f"{side}_id": pa.array(ids).take(places - 1) for (side, (ids, *_)), places in numbers}
         parquet.write_table(pa.table(seen), draft / "seen.parquet")
-        about = {"format_version": FORMAT_VERSION, "model": model, "dataset": recommender.run.settings["dataset"]}
+        about = {"format_version": FORMAT_VERSION, "model": name, "dataset": recommender.run.settings["dataset"]}
         (draft / "export.json").write_text(json.dumps(about | counts, indent=1) + "\n")
     return counts

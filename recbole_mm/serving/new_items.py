@@ -17,7 +17,7 @@ from dataset_converters.tables.frames import frame_table
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.reading import Table
 from dataset_converters.vectors import read_vectors
-from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
+from recbole_mm.data.content import Content, Images, ReadyVectors, Sounds, Texts, Videos
 from recbole_mm.data.fields import Field
 from recbole_mm.data.filter_fields import categories
 from recbole_mm.data.new_items import NewItems
@@ -41,6 +41,8 @@ def read_new_items(
     """The items as the model reads them, and their values of the fields to filter on."""
     run = catalogue.run
     config, kinds = run.config, run.arrays("kinds")
+    if "audio" in folders and kinds.get("audio") != 0:
+        raise InputError("The run was not trained on raw audio. Leave --audio out.")
     layout, account = Layout(items_id_column=id_column), Account()
     given = frame_table(source) if isinstance(source, pd.DataFrame) else Path(source)
     table, key = listings.read_listing(given, "item", layout, account=account, flags=True)
@@ -62,6 +64,7 @@ def read_new_items(
         "text": Texts.joined([raw.texts[column].tolist() for column in raw.texts] or [[""] * len(ids)]),
         "image": Images([None, *map(raw.images.get, ids)]),
         "video": Videos([None, *map(raw.videos.get, ids)], config["frame_count"]),
+        "audio": Sounds.of(lambda kind: list(map(raw.media[kind].get, ids)), config),
     }
     content = {
         name: _vectors(features.get(name), ids, int(width)) if width else by_kind[name] for name, width in kinds.items()

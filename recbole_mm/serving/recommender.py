@@ -39,6 +39,7 @@ class Recommender:
             list leaves out all that its user has in the dataset.
         include_unlisted: Also recommend the items that have interactions but are missing from the items table.
         data_path: The parent of the dataset's folder, if the run needs its dataset and that has moved.
+        model: The run's model, as in `train`, if it is your own and is not installed. Only what imports torch needs it.
 
     Attributes:
         user_ids: The ids of the run's users.
@@ -56,8 +57,9 @@ class Recommender:
         as_tested: bool = False,
         include_unlisted: bool = False,
         data_path: Path | str | None = None,
+        model: str | type | None = None,
     ) -> None:
-        self.run = stored = StoredRun(run, data_path, refitted=not as_tested)
+        self.run = stored = StoredRun(run, data_path, refitted=not as_tested, model=model)
         self.unlisted = stored.unlisted[:0] if as_tested or include_unlisted else stored.unlisted
         self._catalogue = Catalogue(stored, self.unlisted)
         self.user_ids, self.item_ids = stored.user_ids, self._catalogue.ids
@@ -281,6 +283,7 @@ class Recommender:
         id_column: str | None = None,
         image_dir: Path | str | None = None,
         video_dir: Path | str | None = None,
+        audio_dir: Path | str | None = None,
         features: Mapping[str, Path | str] | None = None,
         web: "Web | None" = None,
     ) -> list[str]:
@@ -292,6 +295,7 @@ class Recommender:
             id_column: The table's column of ids, if its name is unusual or several columns could be meant.
             image_dir: A folder of the items' photos, as in `convert table`.
             video_dir: A folder of the items' videos.
+            audio_dir: A folder of the items' sound files.
             features: By modality, a .npy file of ready-made vectors, if the run was trained on such.
             web: How to download the photos that the table gives by address.
 
@@ -307,7 +311,7 @@ class Recommender:
         from recbole_mm.models.trained import with_new_items
         from recbole_mm.serving.new_items import read_new_items
 
-        folders = media.folders(image_dir, video_dir)
+        folders = media.folders(image_dir, video_dir, audio_dir)
         new, fields = read_new_items(self._catalogue, table, folders, features or {}, web or Web(), id_column)
         trained, first = self.run.trained, len(self.run.item_ids) + 1
         extended = with_new_items(self.run.config.model_class, trained, new)

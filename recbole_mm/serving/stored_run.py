@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +14,7 @@ from dataset_converters.files import read_yaml
 from recbole_mm.blocks import backend
 from recbole_mm.blocks.events import UserEvents
 from recbole_mm.blocks.scorer import Scorer
+from recbole_mm.registry import class_name, is_outside
 from recbole_mm.runs import migrations
 from recbole_mm.runs.arrays import group, unpack_bytes, unpack_sparse
 from recbole_mm.runs.field_index import FieldArrays, unpack_fields
@@ -42,10 +44,20 @@ class Card(NamedTuple):
 class StoredRun:
     """Matrices and vectors are in RecBole's numbers: entry n of `user_ids` is row n + 1."""
 
-    def __init__(self, path: Path | str, data_path: Path | str | None = None, *, refitted: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path | str,
+        data_path: Path | str | None = None,
+        *,
+        refitted: bool = False,
+        model: str | type | None = None,
+    ) -> None:
         self.folder = RunFolder.existing(path).served() if refitted else RunFolder.existing(path)
         self.moved = {"data_path": str(data_path)} if data_path else {}
-        self.settings = read_yaml(self.folder.settings)
+        self.settings, self._model = read_yaml(self.folder.settings), model
+        self.settings["model"] = class_name(str(self.settings["model"]))
+        if model:
+            _ = self.config  # a wrong model is refused now, and not by the first request that needs it
         self.snapshot = self._snapshot()
         self.user_ids, self.item_ids = self.folder.read_ids()
         self._scores = migrations.read_arrays(self.snapshot.scores)
@@ -154,9 +166,13 @@ class StoredRun:
 
     @cached_property
     def config(self) -> Any:
+        from recbole_mm.training.identity import Identity
         from recbole_mm.training.reopening import stored_settings
 
-        return stored_settings(self.folder, {"use_gpu": False, "log_wandb": False} | self.moved)
+        config = stored_settings(self.folder, {"model": self._model, "use_gpu": False, "log_wandb": False} | self.moved)
+        if is_outside(config.model_class) and (identity := Identity.read(self.folder)):
+            replace(identity, encoders={}).check(self.folder.path, config)
+        return config
 
     @cached_property
     def trained(self) -> "Trained":

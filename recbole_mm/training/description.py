@@ -48,7 +48,7 @@ def described(folder: RunFolder, config: Settings, dataset: MultiModalDataset) -
 def feature_sources(config: Settings, dataset: MultiModalDataset, read: Collection[str]) -> dict[str, str]:
     sources = {}
     for name, content in dataset.content.items() if is_multi_modal(config.model_class) else ():
-        options = ("pretrained_file", "text_encoder" if name == "text" else "image_encoder")
+        options = ("pretrained_file", "image_encoder" if name == "video" else f"{name}_encoder")
         if isinstance(content, ReadyVectors):
             sources[name] = str(config["vector_files"][name])
         elif option := next((option for option in options if option in read), None):

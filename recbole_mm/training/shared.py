@@ -9,10 +9,11 @@ import recbole
 from dataset_converters.files import read_yaml
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.defaults import data_defaults
+from recbole_mm.features.frozen import BUILT_IN
 from recbole_mm.settings import Settings
 
 # Models read these from their own settings, and features are remembered by them.
-_NOT_THE_DATASETS = ("image_encoder", "text_encoder", "max_text_tokens", "encoder_precision", "bin_count")
+_NOT_THE_DATASETS = (*BUILT_IN, "max_text_tokens", "encoder_precision", "bin_count")
 
 
 @cache

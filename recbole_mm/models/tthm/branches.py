@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from recbole_mm.blocks import graphs
 from recbole_mm.blocks.item_table import check_unchanged, chunk_size
 from recbole_mm.blocks.sparse import SparseMatrix
-from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
+from recbole_mm.data.content import Content, Images, ReadyVectors, Sounds, Texts, Videos
 from recbole_mm.data.fields import Field
 from recbole_mm.features import frozen, words
 from recbole_mm.features.attributes import Coding, learn_coding, value_matrix
@@ -97,7 +97,7 @@ class _PictureBranch(_Branch):
 class _VectorBranch(_Branch):
     rows: Tensor
 
-    def __init__(self, name: str, content: ReadyVectors, config: Options) -> None:
+    def __init__(self, name: str, content: ReadyVectors | Sounds, config: Options) -> None:
         features = frozen.features(name, content, config)
         width = features.values.shape[1]
         super().__init__(features.present, width, width)
@@ -122,7 +122,7 @@ class Branches(nn.Module):
             _TextBranch(modality, options, config, vocabulary)
             if isinstance(modality, Texts)
             else _VectorBranch(name, modality, config)
-            if isinstance(modality, ReadyVectors)
+            if isinstance(modality, ReadyVectors | Sounds)
             else _PictureBranch(modality, options, config)
             for name, modality in content.items()
         ]

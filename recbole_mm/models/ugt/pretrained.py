@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dataset_converters.errors import InputError, first_line
-from recbole_mm.data.content import Content, Images, ReadyVectors, Texts, Videos
+from recbole_mm.data.content import Content, Images, ReadyVectors, Sounds, Texts, Videos
 from recbole_mm.features import frozen
 from recbole_mm.models.ugt.content_encoder import ContentEncoder
 from recbole_mm.models.ugt.embedders import Embedder, PatchEmbedder, WordEmbedder
@@ -28,8 +28,9 @@ def load_pretrained(path: Path, content: dict[str, Content], config: Options, si
         family = _Beit3(weights, config) if "beit3.text_embed.weight" in weights else _Vlmo(weights, config)
         embedders: dict[str, Embedder] = {}
         for name, modality in content.items():
-            if isinstance(modality, ReadyVectors):
-                raise InputError(f"The checkpoint reads raw images and text, not {name} vectors. Set --modalities.")
+            if isinstance(modality, ReadyVectors | Sounds):
+                kind = name if isinstance(modality, Sounds) else f"{name} vectors"
+                raise InputError(f"The checkpoint reads raw images and text, not {kind}. Set --modalities.")
             embedders[name] = family.words(modality) if isinstance(modality, Texts) else family.patches(modality)
         encoder = ContentEncoder(embedders, family.shape, size)
         # One map down to `size` for all modalities keeps them aligned.
