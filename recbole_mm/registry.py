@@ -150,17 +150,23 @@ def class_name(origin: str) -> str:
 
 def origin_of(model: type) -> str:
     """What a run records of its model: a built-in one's name, or else what `--model` takes to import it."""
-    from recbole_mm.model_import import FOLDER_PACKAGE
-
-    name, package = model.__name__, model.__module__.rpartition(".")[0]
+    name = model.__name__
     if not is_outside(model):
         return name
     installed = installed_models().get(name, "")
     if getattr(sys.modules.get(installed.partition(":")[0]), name, None) is model:
         return installed
+    return f"{_place_of(model)}:{name}"
+
+
+@cache  # another model's file may later take the name of its module
+def _place_of(model: type) -> str:
+    from recbole_mm.model_import import FOLDER_PACKAGE
+
+    package = model.__module__.rpartition(".")[0]
     file = getattr(sys.modules.get(model.__module__), "__file__", None)
     by_file = file and (not package or package.startswith(FOLDER_PACKAGE))
-    return f"{Path(str(file)).resolve() if by_file else model.__module__}:{name}"
+    return str(Path(str(file)).resolve()) if by_file else model.__module__
 
 
 def is_outside(model: type) -> bool:
