@@ -227,8 +227,9 @@ def test_events_are_cut_continued_and_ranked_as_a_loop_would():
     assert listed(events.once_per(1)) == list(map(sorted, firsts))
     for own, places in zip(users, events.repeat_places(1, 5).toarray(), strict=True):
         had = {item: [time for time, other in own if other == item] for _, item in own}
-        order = sorted(had, key=lambda item, had=had: (len({time // 1 for time in had[item]}), had[item][-1]))
-        assert places.tolist() == [order.index(item) + 1 if item in had else 0 for item in range(5)]
+        keys = {item: (len({time // 1 for time in times}), times[-1] // 1) for item, times in had.items()}
+        order = sorted(set(keys.values()))
+        assert places.tolist() == [order.index(keys[item]) + 1 if item in had else 0 for item in range(5)]
     rows, new = range(3), [np.array([2, 1]), np.array([], int), np.array([3])]
     expected = [[*users[4], (9, 2), (9, 1)], users[1], [(9, 3)]]
     assert listed(events.continued(np.array([4, 1, 0]), new, 9)) == expected

@@ -14,6 +14,8 @@ from dataset_converters.files import read_yaml, write_yaml
 from recbole_mm import InputError, Recommender, model_import, registry
 from recbole_mm.cli import main
 from recbole_mm.experiments.plan import Entry, Plan
+from recbole_mm.serving.server.metrics import Metrics
+from recbole_mm.serving.server.switching import RunSwitch
 from recbole_mm.settings import Settings, find_model
 
 QUICK = {"epochs": 1, "show_progress": False}
@@ -137,6 +139,9 @@ def test_a_sequence_models_visitors_need_its_code(train, forget):
     with pytest.raises(InputError, match=r"FILE\.py:Next"):
         Recommender(run).for_history(items)
     assert Recommender(run, model="next.py:Next").for_history(items) == expected
+    forget()
+    served = RunSwitch(run, Metrics(), "next.py:Next").current
+    assert served.recommender.for_history(items) == expected
 
 
 def test_namesakes_keep_their_own_code_and_neighbours(small_shop, no_report):
@@ -152,7 +157,8 @@ def test_namesakes_keep_their_own_code_and_neighbours(small_shop, no_report):
 
 def test_a_searchs_best_settings_import_nothing(small_shop, forget):
     write("lab/mine.py")
-    recbole_mm.tune("lab.mine:MyRec", small_shop, params_file={"scale": [2.0]}, output_dir="tuned", **QUICK)
+    search = recbole_mm.tune("lab.mine:MyRec", small_shop, output_dir="tuned", **QUICK).search
+    assert [trial.options for trial in search.trials] == [{"scale": 1}, {"scale": 2}]
     assert read_yaml(Path("tuned/best.yaml"))["model"] == "lab.mine:MyRec"
     forget()
     for models, files in ((["tuned/best.yaml"], []), ([], ["tuned/best.yaml"]), (["VBPR"], ["tuned/best.yaml"])):
@@ -164,7 +170,7 @@ def test_a_searchs_best_settings_import_nothing(small_shop, forget):
         forget()
         plan = Plan()
         plan.add(models, files)
-        assert plan.entries_on("demo", ["demo"])[0].file_options["scale"] == 2
+        assert plan.entries_on("demo", ["demo"])[0].file_options["scale"] == search.best.options["scale"]
     forget()
     entries = ["tuned/best.yaml", "lab.mine:MyRec scale=3"]
     comparison = recbole_mm.compare(entries, small_shop, output_dir="table", **QUICK)

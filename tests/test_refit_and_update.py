@@ -143,6 +143,8 @@ def test_updates_in_a_row_know_the_latest_events(model):
         result = recbole_mm.update(run, converted(log[log["time"] < START + day * DAY], f"day{day}"))
         assert result.updated_from == run.name and result.on_all_data and not result.test
         run = result.folder
+    with pytest.raises(InputError, match="no tested lists"):
+        Recommender(run, as_tested=True)
     assert StoredRun(run).train.nnz == len(log.drop_duplicates(["user", "item"]))
     if model == "UGTNext":
         following = (log.groupby("user")["item"].last().astype(int) + 1) % N_ITEMS

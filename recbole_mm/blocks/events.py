@@ -51,7 +51,10 @@ class UserEvents(NamedTuple):
         return UserEvents(kept.searchsorted(self.starts), self.items[kept], self.times[kept])
 
     def repeat_places(self, period: float, n_items: int) -> sparse.csr_matrix:
-        """Numbers each user's items from 1 up: by the periods in which they had the item, then by the latest."""
+        """Numbers each user's items from 1 up: by the periods in which they had it, and then by the last of those.
+
+        Items of one basket may tie, so that another score can decide between them.
+        """
         keys = self.users * n_items + self.items
         order = keys.argsort(kind="stable")
         keys, periods = keys[order], self.times[order] // period
@@ -59,9 +62,7 @@ class UserEvents(NamedTuple):
         ends_period = is_last | (np.diff(periods, append=0) != 0)
         counts = np.diff(ends_period.cumsum()[is_last], prepend=0)
         users, items = np.divmod(keys[is_last], n_items)
-        ranks = np.stack([periods[is_last], counts, users])
-        ranked = np.lexsort(ranks)
-        # Items of one basket tie, so that the trend decides between them.
-        steps = np.diff(ranks[:, ranked], prepend=-1).any(axis=0).cumsum()
+        ranked = np.lexsort([periods[is_last], counts, users])
+        steps = (np.diff([periods[is_last][ranked], counts[ranked]], prepend=0) != 0).any(axis=0).cumsum()
         places = steps - steps[users.searchsorted(users)] + 1
         return sparse.csr_matrix((places, (users, items[ranked])), (len(self.starts) - 1, n_items), np.float32)

@@ -43,7 +43,7 @@ def write_lists(recommender: "Recommender", lists: NamedLists, out: Path | str, 
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as stream:
         if _is_parquet(path):
-            _write_parquet(lists, stream, _key(similar), recommender.run.folder.path.resolve().name)
+            _write_parquet(lists, stream, _key(similar), recommender.run.name)
         else:
             text = io.TextIOWrapper(stream, "utf-8", newline="")
             write_csv(lists, text, similar=similar)

@@ -60,6 +60,8 @@ class Recommender:
         model: str | type | None = None,
     ) -> None:
         self.run = stored = StoredRun(run, data_path, refitted=not as_tested, model=model)
+        if as_tested and stored.folder.result.exists() and stored.folder.read_result().on_all_data:
+            raise InputError(f"{run} was trained on all the data, so it has no tested lists. Leave out --as-tested.")
         self.unlisted = stored.unlisted[:0] if as_tested or include_unlisted else stored.unlisted
         self._catalogue = Catalogue(stored, self.unlisted)
         self.user_ids, self.item_ids = stored.user_ids, self._catalogue.ids

@@ -53,6 +53,7 @@ class StoredRun:
         model: str | type | None = None,
     ) -> None:
         self.folder = RunFolder.existing(path).served() if refitted else RunFolder.existing(path)
+        self.name = Path(path).expanduser().resolve().name
         self.moved = {"data_path": str(data_path)} if data_path else {}
         self.settings, self._model = read_yaml(self.folder.settings), model
         self.settings["model"] = class_name(str(self.settings["model"]))

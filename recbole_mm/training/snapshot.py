@@ -39,24 +39,32 @@ def write_snapshot(folder: RunFolder, config: Options, model: Any, parts: Sequen
     for name, pairs in zip(("train", "valid", "test"), (part.pairs() for part in parts), strict=True):
         arrays |= pack_sparse(name, pairs)
     arrays |= pack_sparse("negative", train.matrix_of(train.negative_pairs)) | {"unlisted": train.unlisted()}
+    scorer: Scorer | None
     ours = is_multi_modal(type(model))
-    if isinstance(model, HistoryReader):
-        model.look_back_on(parts[2].events_so_far)
-        latest = model.as_scorer()
-        packed = pack_scorer(latest, folder) | _fitted_maps(latest, train_pairs)
-        packed |= _events(model, latest, parts[2].events_so_far) | _trend(parts[2].events_so_far, train.item_num)
-        arrays |= {f"{LATEST}/{name}": array for name, array in packed.items()}
-        model.look_back_on(parts[2].earlier_events)
-    has_own = ours or isinstance(model, HistoryReader)
-    scorer = model.as_scorer().cpu() if has_own else stock.confirmed_scorer(model, train_pairs)
     arrays["encodes_histories"] = ours and model.reads_histories
-    if scorer:
+    if isinstance(model, HistoryReader):
+        scorer, tested = _looking_back(model, parts[2].earlier_events, folder, train_pairs)
+        arrays |= tested
+        trend = _trend(parts[2].events_so_far, train.item_num)
+        if len(parts[2].events.items):
+            latest = _looking_back(model, parts[2].events_so_far, folder, train_pairs)[1] | trend
+            arrays |= {f"{LATEST}/{name}": array for name, array in latest.items()}
+        else:  # as after a refit, one scorer knows it all
+            arrays |= trend
+    elif scorer := model.as_scorer().cpu() if ours else stock.confirmed_scorer(model, train_pairs):
         arrays |= pack_scorer(scorer, folder) | _fitted_maps(scorer, train_pairs)
-        if isinstance(model, HistoryReader):
-            arrays |= _events(model, scorer, parts[2].earlier_events)
     _write_catalogue(folder, config, train, model.modality_vectors() if ours else {})
     write_tensor_file(folder.scores, arrays)
     return scorer
+
+
+def _looking_back(
+    model: HistoryReader, events: Histories, folder: RunFolder, train: sparse.csr_matrix
+) -> tuple[Scorer, dict[str, Any]]:
+    """The scorer of a model that knows these events, and its arrays."""
+    model.look_back_on(events)
+    scorer = model.as_scorer().cpu()
+    return scorer, pack_scorer(scorer, folder) | _fitted_maps(scorer, train) | _events(model, scorer, events)
 
 
 def _fitted_maps(scorer: Scorer, train: sparse.csr_matrix) -> dict[str, np.ndarray]:
