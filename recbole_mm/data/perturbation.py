@@ -35,4 +35,4 @@ def _sources(modality: str, n_items: int, config: Options) -> np.ndarray:
 def _taken(content: Content, sources: np.ndarray) -> Content:
     if isinstance(content, ReadyVectors):
         return ReadyVectors(content.rows[sources])
-    return replace(content, entries=[content.entries[source] for source in sources])  # type: ignore[misc]
+    return replace(content, entries=[content.entries[source] for source in sources])  # type: ignore[arg-type]
