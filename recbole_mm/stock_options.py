@@ -8,7 +8,7 @@ from recbole.evaluator import smaller_metrics
 from recbole.utils import ModelType
 
 from recbole_mm.data import perturbation
-from recbole_mm.registry import is_multi_modal
+from recbole_mm.registry import is_multi_modal, is_outside
 from recbole_mm.stock_sequential import is_sequential, reads_columns, reads_negatives
 
 # The types of the options whose default is None.
@@ -36,7 +36,8 @@ _FILTERS = """rm_dup_inter val_interval filter_inter_by_user_or_item user_inter_
 _FEATURES = """seq_len numerical_features normalize_field normalize_all discretization unused_col
     alias_of_user_id alias_of_item_id"""
 _CONTENT = """text_fields image_dir image_field video_dir frame_count vector_files modalities
-    image_encoder text_encoder max_text_tokens encoder_precision shuffle_content noise_share missing_share"""
+    image_encoder text_encoder max_text_tokens encoder_precision shuffle_content noise_share missing_share
+    audio_dir audio_from_video audio_seconds audio_encoder"""
 _FIELDS = "item_fields user_fields bin_count bins_by_field cluster_count"
 _NEGATIVES = " ".join(f"train_neg_sample_args.{key}" for key in ("distribution", "alpha", "dynamic", "candidate_num"))
 
@@ -105,7 +106,7 @@ def _of_inputs(model: Any) -> Iterator[tuple[str, str]]:
     name, context = model.__name__, model.type == ModelType.CONTEXT
     if context or is_sequential(model):
         yield _CONTENT, f"{name} reads only the columns in load_col. Choose a model of `recbole-mm models`"
-    if not model.__module__.startswith(("recbole.", "recbole_mm.")):
+    if is_outside(model):
         return  # an outside model may read anything
     if is_multi_modal(model) and not model.reads_negatives:
         yield _NEGATIVES, f"{name}'s loss does not read the sampled negatives"

@@ -162,7 +162,7 @@ def test_a_comparison_from_its_runs_to_its_report(small_shop, count, train):
     assert r"=1+1 \textless{}script\textgreater{} a\_b \& \$c\$ & " in Path("out/results.tex").read_text()
     assert r"| =1+1 \<script\> a\_b \& \$c\$ |" in Path("out/results.md").read_text()
 
-    fitted = count(run, "_trainer")
+    fitted = count(run, "build_trainer")
     recbole_mm.compare(["Pop"], shop, output_dir="out", **QUICK)
     assert not fitted
     content.write_text(content.read_text().replace("wool", "felt"))

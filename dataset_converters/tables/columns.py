@@ -1,6 +1,5 @@
 """The usual names of a log's columns, and the cells of ids and of a split."""
 
-from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
@@ -38,15 +37,6 @@ _PART_NAMES = {
     "valid": ("valid", "validation", "val", "dev"),
     "test": ("test", "testing"),
 }
-
-
-def id_column(table: Table, role: str, usual: Sequence[str], given: str | None) -> str:
-    """The column of user or item ids, after checking that every row has a usable one."""
-    column = table.find(usual, given)
-    if column is None:
-        raise no_id_column(table, role)
-    checked_ids(table, column, role)
-    return column
 
 
 def no_id_column(table: Table, role: str) -> InputError:

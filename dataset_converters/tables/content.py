@@ -23,15 +23,12 @@ def add_content(
     web: Web,
     *,
     active_only: bool = False,
-    log: Log = (),
+    log: Log | None = None,
     flags: bool = True,
 ) -> None:
-    """`log` has each table of interactions, cut to the rows that count, with its column of item ids.
-
-    `flags` says whether the command has the flags of `convert table`, so that a message may advise them.
-    """
+    """`flags` says whether the command has the flags of `convert table`, so that a message may advise them."""
     if items:
-        table, key = _listing(raw, Path(items), "item", layout, [column for _, column in log], flags)
+        table, key = _listing(raw, Path(items), "item", layout, [log.item_column] if log else [], flags)
         listings.add_items(raw, table, key, text, folders, layout, web, active_only=active_only, flags=flags)
     elif log:
         add_from_log(raw, log, text, folders, layout, web)

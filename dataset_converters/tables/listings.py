@@ -71,7 +71,7 @@ def read_listing(
         named = filled(cells[key])
         account.drop(f"rows of the {role}s table without {key}", (~named).sum())
         cells = cells if named.all() else cells[named]
-    columns.id_column(Table(path, cells), role, (), key)
+    columns.checked_ids(Table(path, cells), key, role)
     table = _without_repeats(Table(path, cells), key, role, account)
     if active is not None:
         matching.check_ids(table, key, role, active, flags=flags)
@@ -108,6 +108,7 @@ def add_items(
     found = {
         "image": table.find(attachments.IMAGE, layout.image_column),
         "video": table.find(attachments.VIDEO, layout.video_column),
+        "audio": table.column(layout.audio_column) if layout.audio_column else attachments.sound_column(table),
     }
     paths = {kind: column for kind, column in found.items() if column}
     if text is None:
@@ -125,7 +126,7 @@ def add_items(
     for kind, column in paths.items():
         raw.account.took(table.path, kind, [column])
         if not attachments.attach(raw, kind, cells[column], folders, table.path.parent, web) and kind not in folders:
-            fix = f"give their folder with --{kind}s" if flags or kind == "image" else "mend the paths"
+            fix = f"give their folder with --{media.PLURALS[kind]}" if flags or kind == "image" else "mend the paths"
             cause = f"is not a file in {table.path.parent}, nor is any other; {fix}"
             table.refuse(table.cells[column] != "", column, cause)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,13 @@ from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.markup import plain_text
 from dataset_converters.tables.reading import Table, plain_name
 
-Log = Sequence[tuple[Table, str]]  # each table of interactions with its column of item ids
+
+class Log(NamedTuple):
+    """The table of interactions, cut to the rows that count."""
+
+    table: Table
+    item_column: str
+
 
 # Never `name`, `text`, `summary` or `note`: in a log they belong to a customer, an order or a review.
 TEXT = (
@@ -34,44 +41,38 @@ MIN_VARIETY = 0.2  # distinct spellings for each item; `Mr` and `Gift order` hav
 def add_from_log(
     raw: RawDataset, log: Log, text: Sequence[str] | None, folders: Mapping[str, Path], layout: Layout, web: Web
 ) -> None:
-    catalogue = raw.catalogue.astype(object)
+    catalogue, (table, key) = raw.catalogue.astype(object), log
 
     def take(name: str, role: str, asked: bool) -> pd.Series | None:
-        sources = [(table, key, column) for table, key in log if (column := table.find([name]))]
-        if not sources:
-            if asked:
-                log[0][0].column(name)
+        column = table.column(name) if asked else table.find([name])
+        if not column or (column == key and not asked and name in _DOUBTFUL):
             return None
-        _, key, column = sources[0]
-        if column == key and not asked and name in _DOUBTFUL:
-            return None
-        counts = _spellings(sources, catalogue)
+        counts = _spellings(log, column, catalogue)
         usual = counts.drop_duplicates("item")
         if not asked and (usual.empty or (name in _DOUBTFUL and not _of_the_item(counts, usual, name))):
             return None
-        for table, _, found in sources:
-            taken = raw.account.columns.get(table.path.name, {}).get(role, [])
-            raw.account.took(table.path, role, dict.fromkeys([*taken, found]))
+        taken = raw.account.columns.get(table.path.name, {}).get(role, [])
+        raw.account.took(table.path, role, dict.fromkeys([*taken, column]))
         return series(strings(usual["cell"]), catalogue[usual["item"]]).rename(column)
 
     texts = (take(name, "text", text is not None) for name in (TEXT if text is None else text))
     if found := {field_name(cells.name): plain_text(cells) for cells in texts if cells is not None}:
         raw.texts = pd.DataFrame(found).fillna("")
-    for kind, usual, given in (("image", attachments.IMAGE, layout.image_column), ("video", (), layout.video_column)):
+    named = {"image": layout.image_column, "video": layout.video_column, "audio": layout.audio_column}
+    for kind, given in named.items():
+        usual = attachments.IMAGE if kind == "image" else ()
         candidates = (take(name, kind, bool(given)) for name in ([given] if given else usual))
         if (cells := next((cells for cells in candidates if cells is not None), None)) is not None:
-            attachments.attach(raw, kind, cells, folders, log[0][0].path.parent, web)
+            attachments.attach(raw, kind, cells, folders, table.path.parent, web)
 
 
-def _spellings(sources: Sequence[tuple[Table, str, str]], catalogue: pd.Index) -> pd.DataFrame:
+def _spellings(log: Log, column: str, catalogue: pd.Index) -> pd.DataFrame:
     """How many rows give each item, by its place in the catalogue, each filled cell; the most frequent first."""
-    counted = []
-    for table, key, column in sources:
-        rows = pa.table({"id": strings(table.cells[key]), "cell": strings(table.cells[column])})
-        pairs = rows.group_by(["id", "cell"]).aggregate([([], "count_all")])
-        ids = strings(columns.ids(series(pairs["id"], pd.RangeIndex(len(pairs)))))
-        counted.append(pairs.drop_columns("id").append_column("item", pa.array(positions(ids, strings(catalogue)))))
-    pairs = pa.concat_tables(counted).group_by(["item", "cell"]).aggregate([("count_all", "sum")])
+    rows = pa.table({"id": strings(log.table.cells[log.item_column]), "cell": strings(log.table.cells[column])})
+    pairs = rows.group_by(["id", "cell"]).aggregate([([], "count_all")])
+    ids = strings(columns.ids(series(pairs["id"], pd.RangeIndex(len(pairs)))))
+    pairs = pairs.drop_columns("id").append_column("item", pa.array(positions(ids, strings(catalogue))))
+    pairs = pairs.group_by(["item", "cell"]).aggregate([("count_all", "sum")])
     pairs = pairs.sort_by([("count_all_sum", "descending"), ("cell", "ascending")])
     cells = series(pairs["cell"], pd.RangeIndex(len(pairs)))
     counts = pd.DataFrame(

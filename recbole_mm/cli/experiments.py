@@ -11,7 +11,7 @@ from recbole_mm.cli.train import add_settings, print_result, settings_of
 
 def add_to(commands: Any) -> None:
     parser = add_settings(commands, "tune", "search a model's options on validation, and test the winner")
-    parser.add_argument("--model", "-m", help="default: UGT")
+    parser.add_argument("--model", "-m", help="a name, or FILE.py:CLASS (default: UGT)")
     parser.add_argument("--params_file", metavar="FILE", help=".hyper or .yaml (default: the model's own space)")
     parser.add_argument(
         "--algo", choices=("exhaustive", "balanced", "random", "bayes"), help="the default suits the space"
@@ -25,6 +25,9 @@ def add_to(commands: Any) -> None:
         "--models", type=_entries, action="extend", default=[], metavar="A,B", help="'MODEL name=value', or a best.yaml"
     )
     parser.add_argument("--experiment", metavar="NAME", help="a file, or one such as ugt-ablation")
+    parser.add_argument(
+        "--model", action="append", metavar="FILE.py:CLASS", help="imports a model that an experiment's file refers to"
+    )
     parser.add_argument("--seeds", type=int, metavar="N", help="runs seeds 1 to N (default: 1)")
     parser.add_argument("--trials", type=_trials, metavar="N", help="first tunes every entry with N trials, or `all`")
     parser.add_argument(
@@ -61,7 +64,7 @@ def compare(given: argparse.Namespace) -> None:
     from recbole_mm import compare
     from recbole_mm.experiments.tables import for_terminal, tables_of
 
-    options = settings_of(given, "seeds", "trials", "windows", "experiment", "searches", "output_dir")
+    options = settings_of(given, "seeds", "trials", "windows", "experiment", "model", "searches", "output_dir")
     if given.dataset and "datasets" in options:
         raise InputError("--dataset and --datasets are one option, given twice. Give it once, as in --datasets=a,b.")
     datasets = comma_list(options.pop("datasets", given.dataset or "demo"))

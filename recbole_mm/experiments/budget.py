@@ -9,7 +9,7 @@ import numpy as np
 from recbole.utils import ModelType
 
 from recbole_mm.experiments.spaces import Space, read_space
-from recbole_mm.registry import PROPERTIES
+from recbole_mm.registry import PROPERTIES, is_outside
 from recbole_mm.settings import Settings
 
 Grid = Mapping[str, Sequence[Any]]
@@ -25,7 +25,7 @@ def own_space(config: Settings) -> Space:
     """That of the model or its nearest base class, with the learning rate and the width, less what the user has set."""
     space = next(filter(None, map(_declared, config.model_class.__mro__)), None)
     learns = config.model_class.type != ModelType.TRADITIONAL and config["epochs"] > 1
-    usual = {}
+    usual: dict[str, list[Any]] = {}
     if learns and space is None:
         usual = {name: values for name, values in _USUAL.items() if isinstance(config[name], float)}
     if learns:
@@ -43,7 +43,7 @@ def _declared(model: type) -> Space | None:
     if given := vars(model).get("search_space"):
         return read_space(given)
     path = PROPERTIES / "hyper" / f"{model.__name__}.hyper"
-    return read_space(path) if model.__module__.startswith(("recbole.", "recbole_mm.")) and path.exists() else None
+    return read_space(path) if not is_outside(model) and path.exists() else None
 
 
 def balanced_points(grid: Grid, first: Mapping[str, Any], seed: int) -> Iterator[dict[str, Any]]:

@@ -20,8 +20,9 @@ from recbole_mm.experiments.plan import Entry, Plan
 from recbole_mm.experiments.search import Search, Tuner
 from recbole_mm.experiments.statistics import scores_of
 from recbole_mm.ownership import OwnedFiles, locked
+from recbole_mm.registry import is_outside
 from recbole_mm.runs.folder import Result, RunFolder
-from recbole_mm.settings import Settings
+from recbole_mm.settings import Settings, find_model
 from recbole_mm.training.identity import PROTOCOL, Identity, changed_encoders
 from recbole_mm.training.run import run_in
 from recbole_mm.training.shared import SharedData
@@ -49,7 +50,7 @@ class _Window(NamedTuple):
 
 
 def compare(
-    models: Sequence[str | Entry] = (),
+    models: Sequence[str | type | Entry] = (),
     datasets: Sequence[Path | str] | Path | str = "demo",
     *,
     output_dir: Path | str,
@@ -57,6 +58,7 @@ def compare(
     trials: int | Literal["all"] | None = None,
     windows: int = 1,
     experiment: Path | str | None = None,
+    model: Sequence[str | type] | str | type = (),
     searches: Sequence[Path | str] = (),
     config_files: Sequence[Path | str] = (),
     **options: Any,
@@ -67,8 +69,8 @@ def compare(
     `failures`.
 
     Args:
-        models: The entries of the table. Each is an `Entry`, a model's name, a text such as `"UGT lambda_c=0"`, or the
-            path of a search's `best.yaml`. The others are tested against the first.
+        models: The entries of the table. Each is an `Entry`, a model as in `train`, a text such as `"UGT lambda_c=0"`,
+            or the path of a search's `best.yaml`. The others are tested against the first.
         datasets: The name or folder of a dataset, or a list of them.
         output_dir: The folder for the runs, the tables and `report.html`.
         seeds: How many times to train each entry. The seeds count up from 1, or from the setting `seed`. The default is
@@ -79,6 +81,7 @@ def compare(
             made with `--holdout`. Each other one moves validation and the test back by one more span.
         experiment: The name of a ready-made experiment, such as `"ugt-ablation"`, or the path of your own. Its entries
             come before `models`.
+        model: Your own models, if only the experiment or a `best.yaml` refers to them. Those files import nothing.
         searches: Output folders of `tune`, whose trials the report plots.
         config_files: YAML files of settings. A file that names a `model` applies to that model alone.
         **options: Settings for every entry that uses them, such as `epochs=50`.
@@ -90,8 +93,11 @@ def compare(
         InputError: A setting is wrong, the entries would be evaluated differently, or every run failed.
     """
     check_single_process()
+    for own in [model] if isinstance(model, str | type) else model:
+        if not is_outside(find_model(own)):
+            raise InputError(f"--model only imports a model of your own. Give {own} as an entry, with --models.")
     plan = Plan.read(experiment) if experiment else Plan()
-    files = plan.add([models] if isinstance(models, str) else models, config_files)
+    files = plan.add([models] if isinstance(models, str | type) else models, config_files)
     plan.seeds, plan.trials = plan.seeds if seeds is None else seeds, plan.trials if trials is None else trials
     _check_request(plan, windows, options)
     comparison = Comparison(Path(output_dir).expanduser(), plan, searches=list(map(Search.read, searches)))

@@ -6,6 +6,8 @@ Wei et al., ACM MM 2020.
     H = Z + W Z + W W Z, with Z a table of unit rows;  Y = [H | C_1 | ...];  s(u, i) = <Y_u, Y_i>
 """
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -31,7 +33,7 @@ class GRCN(MultiModalRecommender):
     """Weighs each interaction by how well the item's content suits the user, then convolves."""
 
     options: GRCNOptions
-    id_tables = IdTables(users=["preferences.*"], nodes=["ids", "trust"])
+    id_tables: ClassVar[IdTables | None] = IdTables(users=["preferences.*"], nodes=["ids", "trust"])
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)

@@ -106,11 +106,12 @@ class ModelContract:
         assert self._run(self.epochs).result.test["recall@10"] > self.min_recall
 
     def test_it_serves_the_lists_that_it_was_tested_on(self) -> None:
-        """A `Recommender` gives the lists of `per_user.npz`."""
+        """A `Recommender` gives the lists of `per_user.npz`, from plain vectors if the model says that it exports them."""
         folder = self._run(self.epochs).result.folder
         recommender, tested = recbole_mm.Recommender(folder, as_tested=True), _per_user(folder)
         lists = [[item for item, _ in items] for _, items in recommender.recommend_many(tested["user_id"])]
         assert lists == np.array(recommender.item_ids)[tested["top_items"]].tolist()
+        assert recommender.scorer.is_product == self.model.exports_vectors
 
     def test_it_recommends_for_a_history(self) -> None:
         """Three items of one group lead to more of that group."""

@@ -23,10 +23,10 @@ from recbole_mm.serving.server.switching import RunSwitch
 _PLAIN_TEXT = {"text/plain": {"schema": {"type": "string"}}}
 
 
-def create_app(source: Path, token: str | None) -> FastAPI:
+def create_app(source: Path, token: str | None, model: str | None = None) -> FastAPI:
     """`source` is a run, a link to one, or a folder of runs. Without a token, only local names are answered."""
     metrics = Metrics()
-    switch = RunSwitch(source, metrics)
+    switch = RunSwitch(source, metrics, model)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 _RUN_VARIABLE = "_RECBOLE_MM_SERVED_RUN"  # uvicorn passes its workers no arguments
+_MODEL_VARIABLE = "_RECBOLE_MM_SERVED_MODEL"
 # A Recommender would warn of each unknown id, which the caller is told of already.
 _LEVELS = {"uvicorn": "WARNING", "recbole_mm.serving.recommender": "ERROR", "recbole_mm.serving.server": "INFO"}
 _LOGGING = {
@@ -29,7 +30,7 @@ _LOGGING = {
 }
 
 
-def serve(run: Path, host: str, port: int, workers: int) -> None:
+def serve(run: Path, host: str, port: int, workers: int, model: str | None = None) -> None:
     """Answer requests until the process is told to stop."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
         raise InputError('serve needs FastAPI, uvicorn and prometheus-client: pip install ".[serve]"')
@@ -39,6 +40,7 @@ def serve(run: Path, host: str, port: int, workers: int) -> None:
     token_for(address)
     address = _vacant(address)
     os.environ[_RUN_VARIABLE] = str(run.expanduser().absolute())
+    os.environ[_MODEL_VARIABLE] = model or ""
     os.environ.setdefault("OMP_NUM_THREADS", str(_threads_for_each(workers)))
     os.environ.pop(METRICS_VARIABLE, None)
 
@@ -49,7 +51,8 @@ def serve(run: Path, host: str, port: int, workers: int) -> None:
             from recbole_mm.serving.server.metrics import Metrics
             from recbole_mm.serving.server.switching import RunSwitch
 
-            RunSwitch(run.expanduser(), Metrics())  # a bad run then gives one error, and not one in each worker
+            # A bad run then gives one error, and not one in each worker.
+            RunSwitch(run.expanduser(), Metrics(), model)
             os.environ[METRICS_VARIABLE] = stack.enter_context(tempfile.TemporaryDirectory(prefix="recbole-mm-"))
         app = worker_app() if workers == 1 else f"{__name__}:{worker_app.__name__}"
         print(f"Serving {run} at http://{address}/ until Ctrl+C.", file=sys.stderr, flush=True)
@@ -77,7 +80,7 @@ def worker_app() -> "FastAPI":
     # A list gives up the interpreter's lock dozens of times. Each time, a thread that is opening a run or importing
     # torch would keep it for the default of 5 ms.
     sys.setswitchinterval(0.0002)
-    return create_app(Path(os.environ[_RUN_VARIABLE]), os.environ.get(TOKEN_VARIABLE))
+    return create_app(Path(os.environ[_RUN_VARIABLE]), os.environ.get(TOKEN_VARIABLE), os.environ[_MODEL_VARIABLE])
 
 
 def _vacant(address: Address) -> Address:

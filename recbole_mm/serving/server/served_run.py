@@ -16,10 +16,10 @@ from recbole_mm.serving.server.versions import Version, parts_of
 class ServedRun:
     """It can make its known users' lists at once. `warm_up` does the slow work that other requests need."""
 
-    def __init__(self, version: Version) -> None:
+    def __init__(self, version: Version, model: str | None = None) -> None:
         self.version, self.warmed = version, threading.Event()
         self._array_files = _array_files(version.path)
-        self.recommender = recommender = Recommender(version.path)
+        self.recommender = recommender = Recommender(version.path, model=model)
         self.model, self.dataset = recommender.run.settings["model"], recommender.run.settings["dataset"]
         if recommender.seen.shape != (len(recommender.user_ids) + 1, len(recommender.item_ids) + 1):
             raise damaged(version.path, "its ids and its scores are of different runs")

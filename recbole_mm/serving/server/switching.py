@@ -22,8 +22,8 @@ POLL_SECONDS = 1.0
 class RunSwitch:
     """A batch reads `current` once, so each answer comes from one run. `problem` says why it is not the newest."""
 
-    def __init__(self, source: Path, metrics: Metrics) -> None:
-        self._source, self._metrics = source, metrics
+    def __init__(self, source: Path, metrics: Metrics, model: str | None = None) -> None:
+        self._source, self._metrics, self._model = source, metrics, model
         self._refused: dict[Version, str] = {}
         self._retired: weakref.WeakSet[StoredRun] = weakref.WeakSet()
         self._lacking: str | None = None  # what the first run turned out to lack, once it was in service
@@ -87,7 +87,7 @@ class RunSwitch:
 
     def _open(self, version: Version, *, warm: bool) -> ServedRun | None:
         try:
-            run = ServedRun(version)
+            run = ServedRun(version, self._model)
             if warm:
                 run.warm_up()
             if Version.of(version.path) != version:
