@@ -16,7 +16,7 @@ from dataset_converters.tables.content import add_content, add_profiles
 from dataset_converters.tables.interactions import interactions_of
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.log import read_log
-from dataset_converters.tables.order_lines import Log
+from dataset_converters.tables.order_lines import OrderLines
 from dataset_converters.tables.reading import read_table
 
 
@@ -64,7 +64,7 @@ def convert_table(
     read_items = partial(read_table, Path(items), [*columns.ITEM, "id"], encoding=layout.encoding) if items else None
     log = read_log(paths, layout, core, account, read_items)
     raw = RawDataset(log.rest.path.name, log.events, account=account)
-    folders, rest = media.folders(image_dir, video_dir, audio_dir), Log(log.rest, log.item_column)
+    folders, rest = media.folders(image_dir, video_dir, audio_dir), OrderLines(log.rest, log.item_column)
     add_content(raw, items, text, folders, features or {}, layout, web or Web(), active_only=core > 1, log=rest)
     if users:
         add_profiles(raw, users, layout, [log.user_column])

@@ -21,7 +21,7 @@ from dataset_converters.tables.attachments import first_named
 from dataset_converters.tables.content import add_content, add_profiles
 from dataset_converters.tables.layout import Layout
 from dataset_converters.tables.markup import plain_text
-from dataset_converters.tables.order_lines import Log
+from dataset_converters.tables.order_lines import OrderLines
 from dataset_converters.tables.quantities import as_numbers, numbers
 from dataset_converters.tables.reading import read_table
 from recbole_mm.cli import main
@@ -46,7 +46,7 @@ def from_log(table, text=None, **layout):
     Path("log.csv").write_text(table, encoding="utf-8")
     log = read_table(Path("log.csv"))
     raw = RawDataset("log", pd.DataFrame({"user_id": "ann", "item_id": log.cells["sku"]}))
-    add_content(raw, None, text, {}, {}, Layout(**layout), Web(download_photos=False), log=Log(log, "sku"))
+    add_content(raw, None, text, {}, {}, Layout(**layout), Web(download_photos=False), log=OrderLines(log, "sku"))
     return raw
 
 

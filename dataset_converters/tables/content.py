@@ -8,7 +8,7 @@ from dataset_converters.errors import InputError
 from dataset_converters.folder import RawDataset, check_modality_name
 from dataset_converters.tables import listings
 from dataset_converters.tables.layout import Layout
-from dataset_converters.tables.order_lines import Log, add_from_log
+from dataset_converters.tables.order_lines import OrderLines, add_from_log
 from dataset_converters.tables.reading import Table
 from dataset_converters.vectors import read_vectors
 
@@ -23,7 +23,7 @@ def add_content(
     web: Web,
     *,
     active_only: bool = False,
-    log: Log | None = None,
+    log: OrderLines | None = None,
     flags: bool = True,
 ) -> None:
     """`flags` says whether the command has the flags of `convert table`, so that a message may advise them."""

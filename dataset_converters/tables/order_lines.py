@@ -18,7 +18,7 @@ from dataset_converters.tables.markup import plain_text
 from dataset_converters.tables.reading import Table, plain_name
 
 
-class Log(NamedTuple):
+class OrderLines(NamedTuple):
     """The table of interactions, cut to the rows that count."""
 
     table: Table
@@ -39,7 +39,7 @@ MIN_VARIETY = 0.2  # distinct spellings for each item; `Mr` and `Gift order` hav
 
 
 def add_from_log(
-    raw: RawDataset, log: Log, text: Sequence[str] | None, folders: Mapping[str, Path], layout: Layout, web: Web
+    raw: RawDataset, log: OrderLines, text: Sequence[str] | None, folders: Mapping[str, Path], layout: Layout, web: Web
 ) -> None:
     catalogue, (table, key) = raw.catalogue.astype(object), log
 
@@ -66,7 +66,7 @@ def add_from_log(
             attachments.attach(raw, kind, cells, folders, table.path.parent, web)
 
 
-def _spellings(log: Log, column: str, catalogue: pd.Index) -> pd.DataFrame:
+def _spellings(log: OrderLines, column: str, catalogue: pd.Index) -> pd.DataFrame:
     """How many rows give each item, by its place in the catalogue, each filled cell; the most frequent first."""
     rows = pa.table({"id": strings(log.table.cells[log.item_column]), "cell": strings(log.table.cells[column])})
     pairs = rows.group_by(["id", "cell"]).aggregate([([], "count_all")])

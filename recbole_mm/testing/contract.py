@@ -106,7 +106,7 @@ class ModelContract:
         assert self._run(self.epochs).result.test["recall@10"] > self.min_recall
 
     def test_it_serves_the_lists_that_it_was_tested_on(self) -> None:
-        """A `Recommender` gives the lists of `per_user.npz`, from plain vectors if the model says that it exports them."""
+        """A `Recommender` gives the lists of `per_user.npz`, and has plain vectors if `exports_vectors` says so."""
         folder = self._run(self.epochs).result.folder
         recommender, tested = recbole_mm.Recommender(folder, as_tested=True), _per_user(folder)
         lists = [[item for item, _ in items] for _, items in recommender.recommend_many(tested["user_id"])]
