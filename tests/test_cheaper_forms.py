@@ -7,8 +7,8 @@ from scipy import sparse
 from torch.nn import functional
 from torch.testing import assert_close
 
-from recbole_mm.blocks import graphs, losses
-from recbole_mm.models import damrs, dualgnn, pgl
+from recbole_mm.blocks import graphs, losses, user_graph
+from recbole_mm.models import damrs, pgl
 from recbole_mm.models.base import Batch
 
 
@@ -84,7 +84,7 @@ def test_pgl_builds_its_global_graph_from_the_users_x_items_block():
 
 def test_dualgnn_fills_short_lists_with_copies():
     counts = sparse.csr_matrix([[0, 0, 0], [3, 0, 1], [0, 2, 0]], dtype=float)
-    empty, mixed, single = dualgnn._refilled(counts, 6).toarray()
+    empty, mixed, single = user_graph._refilled(counts, 6).toarray()
     copies = mixed / np.exp([3, 0, 1])
     copies *= 6 / copies.sum()
     assert (empty.tolist(), single.tolist()) == ([0, 0, 0], [0, 1, 0])

@@ -52,6 +52,17 @@ def gate(width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(width, width), nn.Sigmoid())
 
 
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    """Two linear layers with a leaky ReLU between them.
+
+    Args:
+        inputs: The width of its input.
+        hidden: The width between the layers.
+        outputs: The width of its output.
+    """
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.LeakyReLU(), nn.Linear(hidden, outputs))
+
+
 class FeatureMap(nn.Module):
     """One modality's features through a layer.
 

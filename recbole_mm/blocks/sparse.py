@@ -94,3 +94,6 @@ class Redrawn(SparseMatrix):
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         return self.drawn @ dense if self.training and self.drawn is not None else super().__matmul__(dense)
+
+    def chosen_rows(self, rows: Tensor) -> Callable[[Tensor], Tensor]:
+        return self.drawn.chosen_rows(rows) if self.training and self.drawn is not None else super().chosen_rows(rows)

@@ -50,8 +50,12 @@ def modality_weights(names: Collection[str], text_weight: float) -> list[float]:
     return [text_weight if name == "text" else (1 - text_weight) / (len(names) - 1) for name in names]
 
 
-def frozen_item_graph(features: Mapping[str, Tensor], k: int, text_weight: float, config: Options) -> SparseMatrix:
+def mixed_knn_graph(features: Mapping[str, Tensor], k: int, text_weight: float, config: Options) -> sparse.csr_matrix:
     """FREEDOM's graph: the modalities' unweighted kNN graphs, mixed by `text_weight`."""
     parts = [knn_graph(rows, k, config, weighted=False) for rows in features.values()]
     weights = modality_weights(features, text_weight)
-    return SparseMatrix(sum(weight * part for weight, part in zip(weights, parts, strict=True)))
+    return sum(weight * part for weight, part in zip(weights, parts, strict=True))
+
+
+def frozen_item_graph(features: Mapping[str, Tensor], k: int, text_weight: float, config: Options) -> SparseMatrix:
+    return SparseMatrix(mixed_knn_graph(features, k, text_weight, config))

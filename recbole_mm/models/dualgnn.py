@@ -5,16 +5,12 @@ Y_i = sum_m H_m,i;  a_u = sum_m w_m,u H_m,u;  X = a + U a;  s(u, i) = <X_u, Y_i>
 U = softmax of the numbers of items that a user shares with each of the k users who share most
 """
 
-from functools import partial
-
-import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recbole_mm.blocks import graphs, layers, losses, neighbours
-from recbole_mm.blocks.sparse import Redrawn
+from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks.user_graph import user_graph
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.model_options import Count, FeatureMapOptions, Size, Weight
 from recbole_mm.models.base import Batch, MultiModalRecommender
@@ -39,16 +35,11 @@ class DualGNN(MultiModalRecommender):
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
         features, pairs, width = self.frozen_features(config, dataset), dataset.pairs(), self.options.embedding_size
-        hidden, k = self.options.hidden_size, self.options.user_knn_k
-        self.graph = graphs.adjacency(pairs)
-        shared = neighbours.shared_counts(pairs, k=k)
-        self.user_graph = Redrawn(_row_softmax(shared), partial(_refilled, shared, k))
+        self.graph, self.user_graph = graphs.adjacency(pairs), user_graph(pairs, self.options.user_knn_k)
         self.preferences = nn.ParameterList(layers.table(self.n_users, width, xavier="normal") for _ in features)
         self.modality_weights = nn.Parameter(layers.table(self.n_users, len(features), xavier="normal").softmax(1))
         self.project = nn.ModuleList(
-            layers.FeatureMap(
-                rows, nn.Sequential(nn.Linear(rows.shape[1], hidden), nn.LeakyReLU(), nn.Linear(hidden, width))
-            )
+            layers.FeatureMap(rows, layers.mlp(rows.shape[1], self.options.hidden_size, width))
             for rows in features.values()
         )
         self.add_item_graph(features)
@@ -75,19 +66,3 @@ class DualGNN(MultiModalRecommender):
         preferences = (table.index_select(0, batch.users) for table in self.preferences)
         penalty = losses.mean_square(*preferences, self.modality_weights)
         return losses.bpr(*batch.rows(*self.vectors()), base=2) + self.options.reg_weight * penalty
-
-
-def _row_softmax(counts: sparse.csr_matrix, repeats: np.ndarray | float = 1.0) -> sparse.csr_matrix:
-    odds = counts.astype(float)
-    odds.data = repeats * np.exp(odds.data - counts.max(axis=1).toarray().ravel().repeat(counts.getnnz(axis=1)))
-    return graphs.normalised(odds, "row")
-
-
-def _refilled(counts: sparse.csr_matrix, k: int) -> sparse.csr_matrix:
-    """A list shorter than k grows by copying one of its slots so far, again and again."""
-    lengths = counts.getnnz(axis=1)
-    slots = counts.indptr[:-1, None] + np.arange(k)
-    for slot in range(1, k):
-        short = np.flatnonzero((lengths > 0) & (lengths <= slot))
-        slots[short, slot] = slots[short, torch.randint(slot, (len(short),)).numpy()]
-    return _row_softmax(counts, np.bincount(slots[lengths > 0].ravel(), minlength=counts.nnz))
