@@ -1,0 +1,10 @@
+embedding_size: 64
+hidden_size: 256
+n_layers: 2
+edge_dropout: 0.0
+user_knn_k: 40
+knn_k: 10
+text_weight: 0.9
+reg_weight: 0.001
+learning_rate: 0.001
+wide_map_interval: 10
