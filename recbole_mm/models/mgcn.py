@@ -66,14 +66,18 @@ class MGCN(MultiModalRecommender):
             total = total.addcmul(gate(behaviour), view - common)
         return total / (len(views) + 1)
 
-    def encode(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
-        """C and D of these users, above those of these items."""
+    def spread_views(self) -> list[Tensor]:
+        """Each J_m."""
         ids = self.split(self.ids)[1]
         gates = self.held(lambda: [gate(rows) for gate, rows in zip(self.input_gates, self.view_inputs(), strict=True)])
-        spread = [
+        return [
             graphs.power(graph, ids * gate, self.options.n_item_layers)  # type: ignore[arg-type]
             for graph, gate in zip(self.item_graphs, gates, strict=True)
         ]
+
+    def encode(self, users: Tensor, items: Tensor, spread: list[Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        """C and D of these users, above those of these items."""
+        spread = spread or self.spread_views()
         behaviour = graphs.propagate(self.graph, self.ids, self.options.n_layers)
         behaviour = behaviour.index_select(0, torch.cat([users, items + self.n_users]))
         to_users = self.to_users.chosen_rows(users)
@@ -89,7 +93,9 @@ class MGCN(MultiModalRecommender):
 
     def loss(self, batch: Batch) -> Tensor:
         users, items = self.encoded_rows(batch.users), self.encoded_rows(batch.items)
-        behaviour, side = self.encode(users.ids, items.ids)
+        return self.encoded_loss(users, items, *self.encode(users.ids, items.ids))
+
+    def encoded_loss(self, users: Distinct, items: Distinct, behaviour: Tensor, side: Tensor) -> Tensor:
         places = torch.cat([users.position, len(users.ids) + items.position])
         rows = (behaviour + side).index_select(0, places).chunk(3)
         contrast = sum(
