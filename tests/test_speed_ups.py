@@ -83,7 +83,7 @@ def test_chosen_rows_equal_those_of_the_whole_product():
     assert_close(with_gradients(matrix.chosen_rows(rows), dense), with_gradients(lambda x: (matrix @ x)[rows], dense))
 
 
-@pytest.mark.parametrize("name", ["VBPR", "MGCN", "SMORE", "SLMRec", "LGMRec", "MMGCN", "DualGNN", "SGFD"])
+@pytest.mark.parametrize("name", ["VBPR", "MGCN", "SMORE", "SLMRec", "LGMRec", "MMGCN", "DualGNN", "SGFD", "MENTOR"])
 def test_holding_gives_exact_losses_and_the_sum_of_the_steps_gradients(build, name):
     model, batches = build(name, train_batch_size=64)
     steps = list(batches)[:3]

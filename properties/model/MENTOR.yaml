@@ -1,0 +1,12 @@
+embedding_size: 64
+hidden_size: 256
+knn_k: 10
+text_weight: 0.9
+reg_weight: 0.001
+alignment_weight: 0.1
+contrastive_weight: 0.001
+temperature: 0.2
+noise_length: 0.1
+contrast_sample_size: 512
+learning_rate: 0.001
+wide_map_interval: 10
