@@ -203,6 +203,13 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
         """The optimiser's groups; override to give some parameters their own `lr`."""
         return [{"params": list(self.parameters())}]
 
+    def attach_to(self, optimizer: torch.optim.Optimizer) -> None:
+        """Called by our trainer once it has built the optimiser, so that a model can add hooks to its steps.
+
+        Args:
+            optimizer: The optimiser of `parameter_groups`.
+        """
+
     def parameters_except(self, others: Iterable[Tensor]) -> list[nn.Parameter]:
         """For the first of `parameter_groups`, so that a parameter which a subclass adds is trained too.
 

@@ -65,6 +65,7 @@ class MultiModalTrainer(TrainingLoop):
         if isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW):
             for group in optimizer.param_groups:
                 group["fused"] = True
+        self.model.attach_to(optimizer)
         return optimizer
 
     def _batches(self, train_data: Any) -> Any:

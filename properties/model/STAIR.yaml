@@ -1,0 +1,9 @@
+embedding_size: 64
+n_layers: 3
+knn_k: 1
+text_knn_k: 5
+step_exponent: 0.2
+train_batch_size: 1024
+learner: adamw
+learning_rate: 0.001
+weight_decay: 0.1
