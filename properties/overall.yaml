@@ -2,6 +2,9 @@
 epochs: 300
 stopping_step: 20                    # stop after this many evaluations without progress
 refit: false                         # after the test, train again on all the data, for serving
+mirror_gradient: false               # for our models: follow some steps with one on the same batch's negated loss
+mirror_interval: 3                   # one batch in this many gets that second step
+mirror_weight: 0.2                   # of the negated loss
 metrics: [Recall, NDCG, Precision]
 topk: [10, 20]
 valid_metric: Recall@20

@@ -45,3 +45,7 @@ class MultiModal:
 
 def is_multi_modal(model: type) -> bool:
     return issubclass(model, MultiModal)
+
+
+def reads_content(model: Any) -> bool:
+    return is_multi_modal(model) and model.reads_content

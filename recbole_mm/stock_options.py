@@ -37,6 +37,7 @@ _FEATURES = """seq_len numerical_features normalize_field normalize_all discreti
 _CONTENT = """text_fields image_dir image_field video_dir frame_count vector_files modalities shuffle_content
     image_encoder text_encoder max_text_tokens encoder_precision"""
 _FIELDS = "item_fields user_fields bin_count bins_by_field cluster_count"
+_MIRROR = "mirror_interval mirror_weight"
 _NEGATIVES = " ".join(f"train_neg_sample_args.{key}" for key in ("distribution", "alpha", "dynamic", "candidate_num"))
 
 
@@ -60,7 +61,8 @@ def _reasons(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]
         yield "refit", f"it is for making lists, which runs of {model.__name__} cannot do"
     yield from _of_the_split(values)
     yield from _of_training(model, values)
-    yield from _of_inputs(model)
+    yield from _of_mirror_gradient(model, values)
+    yield from _of_inputs(model, values)
 
 
 def _of_sequences(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -98,10 +100,21 @@ def _of_training(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, s
         yield "enable_scaler", "it is for RecBole's own models on a GPU. Elsewhere enable_amp uses bfloat16"
 
 
-def _of_inputs(model: Any) -> Iterator[tuple[str, str]]:
+def _of_mirror_gradient(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if not is_multi_modal(model):
+        yield f"mirror_gradient {_MIRROR}", f"{model.__name__} takes RecBole's own training steps"
+    elif not model.learns_by_gradient:
+        yield f"mirror_gradient {_MIRROR}", f"{model.__name__} is computed from the data, and follows no gradient"
+    elif not values["mirror_gradient"]:
+        yield _MIRROR, "mirror_gradient is off"
+
+
+def _of_inputs(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     name, context = model.__name__, model.type == ModelType.CONTEXT
     if context or is_sequential(model):
         yield _CONTENT, f"{name} reads only the columns in load_col. Choose a model of `recbole-mm models`"
+    if is_multi_modal(model) and not model.reads_content and not values["cold_share"]:
+        yield "shuffle_content", f"{name} reads no content"  # the other options of content serve to rank new items
     if not model.__module__.startswith(("recbole.", "recbole_mm.")):
         return  # an outside model may read anything
     if is_multi_modal(model) and not model.reads_negatives:

@@ -45,10 +45,11 @@ def thinned_adjacency(pairs: sparse.spmatrix, dropout: float) -> SparseMatrix:
     if not dropout:
         return adjacency(pairs)
     weighted = normalised_pairs(pairs)
-    return Redrawn(bipartite(weighted), partial(_thin, weighted.tocoo(), 1 - dropout), symmetric=True)
+    return Redrawn(bipartite(weighted), partial(thinned, weighted.tocoo(), 1 - dropout), symmetric=True)
 
 
-def _thin(weighted: sparse.coo_matrix, share: float) -> sparse.csr_matrix:
+def thinned(weighted: sparse.coo_matrix, share: float) -> sparse.csr_matrix:
+    """LightGCN's graph of a share of the pairs, drawn in proportion to their weights."""
     # The largest weights over exponential noise are a weighted draw without replacement.
     keys = torch.from_numpy(weighted.data) / torch.empty(weighted.nnz).exponential_()
     kept = keys.topk(int(share * weighted.nnz), sorted=False).indices.numpy()

@@ -52,6 +52,16 @@ def gate(width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(width, width), nn.Sigmoid())
 
 
+def dropped(rows: Tensor, share: float | Tensor) -> Tensor:
+    """Dropout, from uniform numbers, which a CPU draws faster than torch's own masks.
+
+    Args:
+        rows: Any tensor of real numbers.
+        share: The chance that an entry becomes zero. The others are scaled to keep the mean.
+    """
+    return rows * torch.rand_like(rows, dtype=torch.float32).ge_(share).div_(1 - share)
+
+
 class FeatureMap(nn.Module):
     """One modality's features through a layer.
 

@@ -165,7 +165,13 @@ def info_nce(
 
 
 def log_partition(
-    left: Tensor, right: Tensor, weights: Tensor, counts: Tensor | None = None, *, bounded: bool = False
+    left: Tensor,
+    right: Tensor,
+    weights: Tensor,
+    counts: Tensor | None = None,
+    *,
+    bounded: bool = False,
+    excluded: Tensor | None = None,
 ) -> Tensor:
     """The denominator of a softmax loss, `weights @ logsumexp(left @ right.T, dim=1)`, without holding that matrix.
 
@@ -175,19 +181,22 @@ def log_partition(
         weights: A weight for each query.
         counts: How often each candidate occurs. The default is once.
         bounded: True promises that no logit is large enough to overflow, which saves a pass over them.
+        excluded: For each query, the number of one candidate to leave out, such as the query itself.
 
     Returns:
         The weighted sum, as a scalar.
     """
     counts = torch.ones_like(right[:, 0]) if counts is None else counts
-    return _LogPartition.apply(left.float(), right.float(), weights.float(), counts.float(), bounded)
+    return _LogPartition.apply(left.float(), right.float(), weights.float(), counts.float(), bounded, excluded)
 
 
 class _LogPartition(torch.autograd.Function):
     """The result is one number, so both gradients are taken while each block of logits is at hand."""
 
     @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor, weights: Tensor, counts: Tensor, bounded: bool) -> Tensor:
+    def forward(
+        ctx: Any, left: Tensor, right: Tensor, weights: Tensor, counts: Tensor, bounded: bool, excluded: Tensor | None
+    ) -> Tensor:
         n_right, spare = len(right), -len(right) % _ROW_MULTIPLE
         right, counts = torch.cat([right, right[:1].expand(spare, -1)]), functional.pad(counts, (0, spare))
         size = max(_LOGITS_A_BLOCK * (1 if left.is_cpu else 128) // len(right), 32)
@@ -195,8 +204,11 @@ class _LogPartition(torch.autograd.Function):
         # In base 2, where the exponential is faster.
         counted, columns = right * counts[:, None], right.T.contiguous() / math.log(2)
         with torch.autocast(left.device.type, enabled=False):
-            for rows, row_weights in zip(left.split(size), weights.split(size), strict=True):
+            for block in (slice(start, start + size) for start in range(0, max(len(left), 1), size)):
+                rows, row_weights = left[block], weights[block]
                 logits = rows @ columns
+                if excluded is not None:
+                    logits.scatter_(1, excluded[block, None], -torch.inf)
                 if not bounded:
                     peak = logits.amax(1)
                     logits.sub_(peak[:, None])
@@ -211,9 +223,9 @@ class _LogPartition(torch.autograd.Function):
         return total
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None, None]:
         for_left, for_right = ctx.saved_tensors
-        return gradient * for_left, gradient * for_right, None, None, None
+        return gradient * for_left, gradient * for_right, None, None, None, None
 
 
 def two_way_contrast(

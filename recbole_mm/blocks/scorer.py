@@ -38,7 +38,7 @@ class Scorer:
     items: Array
     histories: sparse.csr_matrix | None = None
     similarities: "Similarities | None" = None
-    stock: bool = False  # of one of RecBole's models: it knows no content, and equal scores fall as they do there
+    stock: bool = False  # like RecBole's own models, it knows no content, and equal scores fall as they do there
     profiled: np.ndarray | None = None  # whether each user's vector comes from a profile, and needs no training row
     popularity: Popularity | None = None
     folded_in: FoldedIn | None = None

@@ -36,6 +36,14 @@ class Rows(nn.Module):
             include_last_offset=True,
         )
 
+    def dense(self, rows: Tensor) -> Tensor:
+        """These rows, which must be distinct, as a dense matrix."""
+        # The other rows' entries go to a spare row, since leaving them out would wait for the device.
+        places = rows.new_full(self.shape[:1], len(rows))
+        places.index_copy_(0, rows, torch.arange(len(rows), device=rows.device))
+        entries = places.repeat_interleave(self.starts.diff(), output_size=len(self.columns)), self.columns.long()
+        return self.weights.new_zeros(len(rows) + 1, self.shape[1]).index_put_(entries, self.weights)[:-1]
+
     def dots(self, left: Tensor, right: Tensor) -> Tensor:
         """The entries of left @ right.T where this matrix has one."""
         with warnings.catch_warnings(action="ignore"), torch.autocast(left.device.type, enabled=False):

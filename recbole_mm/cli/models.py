@@ -20,6 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _capabilities(model: Any) -> list[str]:
     declared = {
+        "It reads no content.": not model.reads_content,
         "It reads histories.": model.reads_histories,
         "It encodes new items.": model.encodes_new_items,
         "It can be updated.": model.id_tables is not None,

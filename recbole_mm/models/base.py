@@ -71,9 +71,11 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
         dataset: The training part of the dataset.
 
     Attributes:
+        reads_content: Whether the model learns from item content. If not, it also runs on a dataset without any.
         reads_negatives: Whether the loss uses the batch's negatives.
         reads_fields: Whether the model uses `item_fields` or `user_fields`.
         reads_histories: Whether it scores from a query's history. `HistoryRecommender` does.
+        learns_by_gradient: Whether its loss trains anything.
         encodes_new_items: Whether it has a `with_new_items` of its own.
         exports_vectors: Whether every score is a dot product, so that `export` can write the vectors.
         id_tables: The parameters that have a row for each user or item. A model that declares them can be updated.
@@ -82,9 +84,11 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
         defaults: Default settings, for a subclass with no file in `properties/model`. New names become options.
     """
 
+    reads_content: ClassVar[bool] = True
     reads_negatives: ClassVar[bool] = True
     reads_fields: ClassVar[bool] = False
     reads_histories: ClassVar[bool] = False
+    learns_by_gradient: ClassVar[bool] = True
     encodes_new_items: ClassVar[bool] = False
     exports_vectors: ClassVar[bool] = True
     id_tables: ClassVar[IdTables | None] = None
@@ -184,6 +188,10 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
         """
         return earlier.rows(self.id_tables or IdTables())
 
+    def auxiliary_losses(self) -> Iterator[Tensor]:
+        """Before each `start_epoch`, our trainer takes a step on each of these. It moves only the weights they read."""
+        return iter(())
+
     def start_epoch(self) -> None:
         """Called by our trainer before each epoch."""
         for graph in [module for module in self.modules() if isinstance(module, Redrawn)]:
@@ -226,7 +234,7 @@ class MultiModalRecommender(GeneralRecommender, MultiModal):
 
     def as_scorer(self) -> Scorer:
         """The model reduced to arrays, from which evaluation and serving make their lists."""
-        return Scorer(*self.final_vectors())
+        return Scorer(*self.final_vectors(), stock=not self.reads_content)
 
     def modality_vectors(self) -> dict[str, Tensor]:
         """Each modality's item vectors in the space that they share, if there is one. The report plots them."""

@@ -39,6 +39,7 @@ class ItemKNNCBF(MultiModalRecommender):
     options: ItemKNNCBFOptions
     id_tables = IdTables()
     reads_negatives = False
+    learns_by_gradient = False
     exports_vectors = False
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:

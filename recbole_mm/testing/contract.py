@@ -90,6 +90,8 @@ class ModelContract:
     def _run(self, epochs: int = 1, modalities: str = "image+text", dataset: Path | None = None) -> _Run:
         """A finished run, which the caller must not change."""
         owner, dataset = (type(self), self._data), dataset or self._data.planted
+        if not self.model.reads_content:
+            modalities = "+".join(_USUAL_MODALITIES)  # one run stands for all
         if any(key[0] != owner for key in _runs):
             _runs.clear()
         key = owner, epochs, modalities, dataset
@@ -136,9 +138,9 @@ class ModelContract:
         assert self._run().result.history == self._run(self.epochs).result.history[:1]
 
     def test_its_lists_depend_on_the_features(self) -> None:
-        """The same interactions and seed with other features give other lists."""
+        """The same interactions and seed with other features give other lists, unless `reads_content` is false."""
         first, other = (_per_user(self._run(dataset=data).result.folder) for data in (None, self._data.other_features))
-        assert (first["top_items"] != other["top_items"]).any()
+        assert (first["top_items"] != other["top_items"]).any() == self.model.reads_content
 
     def test_it_resumes_exactly(self) -> None:
         """All that training changes is in the checkpoint."""

@@ -12,7 +12,7 @@ import recbole_mm
 from recbole_mm.data.content import ReadyVectors
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.defaults import SYNTHETIC, source_of
-from recbole_mm.registry import is_multi_modal
+from recbole_mm.registry import is_multi_modal, reads_content
 from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.settings import Settings
 
@@ -47,7 +47,7 @@ def described(folder: RunFolder, config: Settings, dataset: MultiModalDataset) -
 
 def feature_sources(config: Settings, dataset: MultiModalDataset, read: Collection[str]) -> dict[str, str]:
     sources = {}
-    for name, content in dataset.content.items() if is_multi_modal(config.model_class) else ():
+    for name, content in dataset.content.items() if reads_content(config.model_class) else ():
         options = ("pretrained_file", "text_encoder" if name == "text" else "image_encoder")
         if isinstance(content, ReadyVectors):
             sources[name] = str(config["vector_files"][name])

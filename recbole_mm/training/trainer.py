@@ -24,13 +24,13 @@ from recbole_mm.training.ranking import Ranking
 class MultiModalTrainer(TrainingLoop):
     """RecBole's Trainer with vectorised batches and blocked ranking, for a `MultiModalRecommender`."""
 
-    def train_step(self, batch: Interaction) -> Tensor:
-        """Update the weights from one batch, and return its loss."""
+    def train_step(self, batch: Interaction, scale: float = 1.0) -> Tensor:
+        """Update the weights by `scale` times one batch's loss, and return the loss itself."""
         rows, weight = processes.share_of(len(batch))
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.enable_amp):
             terms = self.model.calculate_loss(batch[rows].to(self.device))
             loss = weight * (functools.reduce(torch.add, terms) if isinstance(terms, tuple) else terms)
-        self._update(loss.backward)
+        self._update((scale * loss).backward)
         return loss.detach()
 
     def _update(self, backward: Callable[[], object]) -> None:
@@ -45,20 +45,33 @@ class MultiModalTrainer(TrainingLoop):
         keep_freed_memory()
         self.model.train()
         processes.agree_on_randomness()
-        self.model.start_epoch()
         decay = self.model.options.learning_rate_decay ** (epoch_idx / 50)
         for group in self.optimizer.param_groups:
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * decay
         total = torch.zeros((), device=self.device)
-        with holding.wide_layers(self.model, self.optimizer, len(train_data), self._update) as count_step:
-            for batch in tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress):
-                total += self.train_step(batch)
-                count_step()
-                self.model.after_step()
+        for loss in self.model.auxiliary_losses():
+            self._update((loss / processes.count()).backward)  # every process computes the whole of it
+            total += 0 * loss.detach()  # not logged, but checked for being finite
+        self.model.start_epoch()
+        scales = [self._loss_scales(number) for number in range(len(train_data))]
+        with holding.wide_layers(self.model, self.optimizer, sum(map(len, scales)), self._update) as count_step:
+            batches = tqdm(train_data, f"epoch {epoch_idx + 1}", leave=False, delay=10, disable=not show_progress)
+            for number, batch in enumerate(batches):
+                for step, scale in enumerate(scales[number]):
+                    loss = self.train_step(batch, scale)
+                    count_step()
+                    self.model.after_step()
+                    if step == 0:
+                        total += loss
         total = processes.summed(total)
         if not math.isfinite(total):
             raise InputError(f"The loss became {total.item()} in epoch {epoch_idx + 1}. Lower the learning rate.")
         return total.item()
+
+    def _loss_scales(self, batch_number: int) -> tuple[float, ...]:
+        """One for each step on this batch. Mirror Gradient (Zhong et al., WWW 2024) adds a step on the negated loss."""
+        mirrored = self.config["mirror_gradient"] and batch_number % self.config["mirror_interval"] == 0
+        return (1.0, -self.config["mirror_weight"]) if mirrored else (1.0,)
 
     def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
         optimizer = super()._build_optimizer(**{"params": self.model.parameter_groups()} | kwargs)

@@ -17,7 +17,7 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features import usage
 from recbole_mm.models.warm_start import Earlier, matches
 from recbole_mm.options import checked
-from recbole_mm.registry import is_multi_modal
+from recbole_mm.registry import is_multi_modal, reads_content
 from recbole_mm.runs import migrations
 from recbole_mm.runs.arrays import group, unpack_sparse
 from recbole_mm.runs.folder import Result, RunFolder
@@ -148,7 +148,7 @@ def _update_into(folder: RunFolder, earlier: RunFolder, config: Settings, epochs
 
 def _check_modalities(earlier: RunFolder, dataset: MultiModalDataset) -> None:
     """The weights are tied to the modalities by position."""
-    if not is_multi_modal(dataset.config.model_class):
+    if not reads_content(dataset.config.model_class):
         return
     before = [(name, int(width)) for name, width in group(migrations.read_arrays(earlier.catalogue), "kinds").items()]
     now = [
