@@ -22,6 +22,7 @@ WITHOUT_GRADIENT = {
 }
 SLOW_STARTERS = {"MVGAE"}  # validation stays at chance for several epochs, so they must not stop early
 SMALLER = {
+    "DiffMM": {"denoiser_size": 32},
     "MoRec": {"embedding_size": 32, "transformer_size": 32},
     "UniSRec": {"embedding_size": 32, "inner_size": 64, "n_experts": 4},
 }

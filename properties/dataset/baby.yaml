@@ -1,6 +1,7 @@
 # Amazon Baby. The values are the authors' own, or else those that the authors of DA-MRS chose in their runs.
 models:
   BM3: {n_layers: 1, dropout: 0.5, reg_weight: 0.1}
+  DiffMM: {contrastive_weight: 0.1, injection_weight: 0.01, edge_dropout: 0.0}
   DRAGON: {learning_rate: 1.0e-4, reg_weight: 0.001}
   GRCN: {learning_rate: 1.0e-4, reg_weight: 0.0}
   LATTICE: {learning_rate: 5.0e-4}

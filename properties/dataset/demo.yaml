@@ -13,6 +13,8 @@ models:
     n_heads: 2
     image_size: 32
     patch_size: 8
+  DiffMM:
+    denoiser_size: 64
   UniSRec:
     embedding_size: 32
     n_experts: 4
