@@ -83,7 +83,7 @@ def test_chosen_rows_equal_those_of_the_whole_product():
     assert_close(with_gradients(matrix.chosen_rows(rows), dense), with_gradients(lambda x: (matrix @ x)[rows], dense))
 
 
-@pytest.mark.parametrize("name", ["VBPR", "MGCN", "SMORE", "SLMRec", "LGMRec", "MMGCN", "DualGNN", "SGFD"])
+@pytest.mark.parametrize("name", ["VBPR", "MGCN", "SMORE", "SLMRec", "LGMRec", "MMGCN", "DualGNN", "SGFD", "DiffMM"])
 def test_holding_gives_exact_losses_and_the_sum_of_the_steps_gradients(build, name):
     model, batches = build(name, train_batch_size=64)
     steps = list(batches)[:3]
@@ -105,7 +105,7 @@ def test_holding_gives_exact_losses_and_the_sum_of_the_steps_gradients(build, na
     assert_close(fast[1:], plain[1:], atol=1e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["VBPR", "SLMRec", "MGCN", "LGMRec", "SGFD", "TMFUN", "DAMRS", "BM3"])
+@pytest.mark.parametrize("name", ["VBPR", "SLMRec", "MGCN", "LGMRec", "SGFD", "TMFUN", "DAMRS", "BM3", "DiffMM"])
 def test_repeats_kept_with_a_count_of_zero_give_the_same_loss(build, monkeypatch, name):
     model, batches = build(name, **{"dropout": 0} if name == "BM3" else {})
     batch, totals = next(iter(batches)), []
@@ -166,6 +166,7 @@ def test_approximate_neighbours_are_nearly_the_exact_ones():
 def test_two_processes_reach_the_weights_and_metrics_of_one(train, small_shop, model):
     options = {"learner": "sgd", "learning_rate": 1.0, "epochs": 1, "train_batch_size": 101, "cache_dir": "cache"}
     options |= {"encoder_learning_rate": 1.0, "encoder_pace": 1.0} if model == "UGT" else {"reg_weight": 0}
+    options |= {"mirror_gradient": model == "VBPR"}
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launcher = f"torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port}".split()
