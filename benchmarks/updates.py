@@ -8,8 +8,8 @@ import resource
 import subprocess
 import sys
 from pathlib import Path
+from statistics import fmean
 
-import numpy as np
 import pandas as pd
 
 from dataset_converters.content_file import read_content
@@ -45,11 +45,12 @@ def dataset_until(events: pd.DataFrame, texts: pd.DataFrame, end: float, folder:
 def recalls(run: Path, earlier: pd.DataFrame, later: pd.DataFrame) -> str:
     """For the users who had an event before: of the items that are new to them, and of all their items."""
     had, wanted = (rows.groupby("user_id")["item_id"].agg(set) for rows in (earlier, later))
-    wanted, recommender, found = wanted[wanted.index.isin(had.index)], Recommender(run), []
+    wanted, recommender = wanted[wanted.index.isin(had.index)], Recommender(run)
+    found: list[float] = []
     for include_seen in (False, True):
         sought = {user: items if include_seen else items - had[user] for user, items in wanted.items()}
         lists = recommender.recommend_many([user for user in sought if sought[user]], TOP, include_seen=include_seen)
-        found.append(np.mean([len(sought[user] & dict(items).keys()) / len(sought[user]) for user, items in lists]))
+        found.append(fmean(len(sought[user] & dict(items).keys()) / len(sought[user]) for user, items in lists))
     return " | ".join(f"{recall:.4f}" for recall in found)
 
 

@@ -39,6 +39,7 @@ _CONTENT = """text_fields image_dir image_field video_dir frame_count vector_fil
     image_encoder text_encoder max_text_tokens encoder_precision shuffle_content noise_share missing_share
     audio_dir audio_from_video audio_seconds audio_encoder"""
 _FIELDS = "item_fields user_fields bin_count bins_by_field cluster_count"
+_MIRROR = "mirror_interval mirror_weight"
 _NEGATIVES = " ".join(f"train_neg_sample_args.{key}" for key in ("distribution", "alpha", "dynamic", "candidate_num"))
 
 
@@ -63,7 +64,8 @@ def _reasons(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]
         yield "stop_on", f"{model.__name__} does not score a pair from its two ids alone"
     yield from _of_the_split(values)
     yield from _of_training(model, values)
-    yield from _of_inputs(model)
+    yield from _of_mirror_gradient(model, values)
+    yield from _of_inputs(model, values)
 
 
 def _of_sequences(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -102,10 +104,21 @@ def _of_training(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, s
         yield "enable_scaler", "it is for RecBole's own models on a GPU. Elsewhere enable_amp uses bfloat16"
 
 
-def _of_inputs(model: Any) -> Iterator[tuple[str, str]]:
+def _of_mirror_gradient(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if not is_multi_modal(model):
+        yield f"mirror_gradient {_MIRROR}", f"{model.__name__} takes RecBole's own training steps"
+    elif not model.learns_by_gradient:
+        yield f"mirror_gradient {_MIRROR}", f"{model.__name__} is computed from the data, and follows no gradient"
+    elif not values["mirror_gradient"]:
+        yield _MIRROR, "mirror_gradient is off"
+
+
+def _of_inputs(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     name, context = model.__name__, model.type == ModelType.CONTEXT
     if context or is_sequential(model):
         yield _CONTENT, f"{name} reads only the columns in load_col. Choose a model of `recbole-mm models`"
+    if is_multi_modal(model) and not model.reads_content and not values["cold_share"]:
+        yield " ".join(perturbation.OPTIONS), f"{name} reads no content"  # its other options serve to rank new items
     if is_outside(model):
         return  # an outside model may read anything
     if is_multi_modal(model) and not model.reads_negatives:

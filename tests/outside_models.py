@@ -9,6 +9,7 @@ from torch import nn
 
 from recbole_mm import MultiModalRecommender
 from recbole_mm.blocks import layers, losses
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.testing import ModelContract
 
 
@@ -105,6 +106,13 @@ class DividesByDegree(Sound):
     def full_sort_predict(self, interaction):
         degrees = self.degrees.to(self.users.device)[interaction["user_id"]]
         return (super().full_sort_predict(interaction).view(len(degrees), -1) * (degrees / degrees)).flatten()
+
+
+class ForgetsInUpdates(Sound):
+    id_tables = IdTables(users=["users"])
+
+    def warm_start(self, earlier):
+        pass
 
 
 class TestSound(ModelContract):

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import recbole_mm
 from dataset_converters.folder import RawDataset, write_folder
 from dataset_converters.vectors import Vectors
-from recbole_mm.blocks import sequences
+from recbole_mm.blocks import noise
 from recbole_mm.blocks.histories import Query
 from recbole_mm.training import checkpoint
 
@@ -166,7 +166,7 @@ def test_sampled_candidates_count_each_item_once_on_average(fresh):
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.999999])
 def test_a_dropout_mask_drops_its_share_in_every_column(rate):
     torch.manual_seed(0)
-    mask = sequences.dropout_mask(torch.empty(20_001, 6), rate)
+    mask = noise.dropout_mask(torch.empty(20_001, 6), rate)
     assert_close(mask.mean(0), torch.full((6,), 1 - rate), rtol=0, atol=0.015)
 
 

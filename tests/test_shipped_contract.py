@@ -22,6 +22,7 @@ MUST_FAIL = [
     "TestIgnoresContent::test_its_lists_depend_on_the_features",
     "TestUnseeded::test_the_seed_decides_the_result",
     "TestUnsavedState::test_it_resumes_exactly",
+    "TestForgetsInUpdates::test_an_update_keeps_what_it_learned",
     "TestOtherPredict::test_predict_agrees_with_full_sort_predict[audio]",
     "TestDividesByDegree::test_it_runs_in_stock_recbole_on_ragged_content",
 ]

@@ -7,20 +7,21 @@ _LEVELS = 2**16
 
 
 def _draws(like: Tensor) -> Tensor:
-    """Uniform whole numbers from -2^15, in float32. Four are cut from each 64-bit draw."""
-    words = torch.empty(-(-like.numel() // 4), dtype=torch.int64, device=like.device).random_(-(2**63), None)
-    return words.view(torch.int16)[: like.numel()].view(like.shape).float()
+    """Uniform whole numbers from -2^15. Cutting four from a 64-bit draw is several times as fast as `rand`."""
+    words = like.new_empty(-(-like.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    return words.view(torch.int16)[: like.numel()].view(like.shape)
 
 
-def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
-    """`functional.dropout`, with the rate rounded down to a multiple of 2^-16."""
-    dropped = int(rate * _LEVELS)
-    if not (training and dropped):
-        return values
-    return values * _draws(values).ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped))
+def dropout_mask(values: Tensor, rate: float) -> Tensor:
+    """Zeros and ones like `values`. The share of zeros is `rate`, rounded down to a multiple of 2^-16."""
+    return _draws(values).ge_(int(rate * _LEVELS) - _LEVELS // 2).to(values.dtype)
+
+
+def dropout(values: Tensor, rate: float, training: bool = True) -> Tensor:
+    return values * dropout_mask(values, rate).div_(1 - rate) if training and rate else values
 
 
 def perturbed(rows: Tensor, length: float) -> Tensor:
     """SimGCL's noise: each row moves away from zero, by `length` in a random direction."""
-    noise = _draws(rows).add_((_LEVELS + 1) / 2)
+    noise = _draws(rows).float().add_((_LEVELS + 1) / 2)
     return rows.addcmul(rows.detach().sign(), noise.div_(noise.norm(dim=1, keepdim=True)), value=length)

@@ -7,21 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recbole_mm.blocks import noise
 from recbole_mm.blocks.histories import Query
 
 Embed = Callable[[Tensor], Tensor]  # from item numbers to their vectors
 Start = Callable[[Tensor], Tensor]  # fills a matrix with its initial values
-
-
-def dropout_mask(values: Tensor, rate: float) -> Tensor:
-    """Zeros and ones like `values`. Each takes 16 random bits, which on a CPU is several times as fast as `rand`."""
-    words = values.new_empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-    draws = words.view(torch.int16)[: values.numel()].view(values.shape)
-    return draws.ge_(int(rate * 2**16) - 2**15).to(values.dtype)
-
-
-def dropped(values: Tensor, rate: float, training: bool) -> Tensor:
-    return values * dropout_mask(values, rate).div_(1 - rate) if training and rate else values
 
 
 class CausalBlock(nn.Module):
@@ -54,10 +44,10 @@ class CausalBlock(nn.Module):
         """`mask` is added to the logits of attention. It is `causal_mask`, perhaps plus a bias for each head."""
         queries, keys, values = self.project(states).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         weights = (queries @ keys.mT * keys.shape[3] ** -0.5 + mask).softmax(3)
-        attended = (dropped(weights, self.attention_dropout, self.training) @ values).transpose(1, 2).flatten(2)
-        states = self.first_norm(states + dropped(self.merge(attended), self.dropout, self.training))
+        attended = (noise.dropout(weights, self.attention_dropout, self.training) @ values).transpose(1, 2).flatten(2)
+        states = self.first_norm(states + noise.dropout(self.merge(attended), self.dropout, self.training))
         change = self.narrow(self.activation(self.widen(states)))
-        return self.second_norm(states + dropped(change, self.dropout, self.training))
+        return self.second_norm(states + noise.dropout(change, self.dropout, self.training))
 
 
 def causal_mask(items: Tensor) -> Tensor:
@@ -91,7 +81,10 @@ class PositionalEncoder(nn.Module):
             positions = self.positions[-inputs.shape[1] :]
         else:
             positions = functional.embedding(((query.items > 0).cumsum(1) - 1).clamp(min=0), self.positions)
-        states, mask = dropped(self.norm(inputs + positions), self.dropout, self.training), causal_mask(query.items)
+        states, mask = (
+            noise.dropout(self.norm(inputs + positions), self.dropout, self.training),
+            causal_mask(query.items),
+        )
         for block in self.blocks:
             states = block(states, mask)
         return states

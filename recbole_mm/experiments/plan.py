@@ -17,10 +17,10 @@ from recbole_mm.registry import (
     PROPERTIES,
     ModelNotNamed,
     class_name,
-    is_multi_modal,
     is_outside,
     is_reference,
     origin_of,
+    reads_content,
 )
 from recbole_mm.settings import find_model, recorded_model
 
@@ -187,7 +187,7 @@ class Plan:
             if fixed := [entry.label for entry in self.entries if name in entry.options]:
                 raise InputError(f"The experiment varies {name}, so the entry '{fixed[0]}' cannot set it.")
             of_content = name in data_defaults()
-            varied = [entry for entry in self.entries if not of_content or is_multi_modal(find_model(entry.model))]
+            varied = [entry for entry in self.entries if not of_content or reads_content(find_model(entry.model))]
             spread = []
             for value, entry in product(values, varied):  # by value, so that consecutive runs share their data
                 label = f"{entry.label}, {name}={value}"

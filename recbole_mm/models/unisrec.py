@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recbole_mm.blocks import losses, sequences
+from recbole_mm.blocks import losses, noise, sequences
 from recbole_mm.blocks.histories import Query
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.data.dataset import MultiModalDataset
@@ -69,7 +69,7 @@ class Adaptor(nn.Module):
         # The shifts and dropout's factor go into the small matrices, so no gradient is taken for the wide input.
         mixed = gates @ -(self.shifts @ self.maps)[:, 0]
         for gate, matrix in zip(gates.T, self.maps / (1 - rate), strict=True):
-            kept = sequences.dropout_mask(features, rate).mul_(features) if rate else features
+            kept = noise.dropout_mask(features, rate).mul_(features) if rate else features
             mixed = mixed.addcmul(gate[:, None], kept @ matrix)
         return mixed
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dataset_converters.tables.times import DAY
-from recbole_mm.blocks import sequences
+from recbole_mm.blocks import noise, sequences
 from recbole_mm.blocks.histories import Query
 
 _GAP_BINS = 16  # of days, each twice as wide as the one before
@@ -29,7 +29,7 @@ class TimedAttention(nn.Module):
         gaps = (1 + days.clamp(min=0)).log2().ceil().long().clamp(max=_GAP_BINS - 1)
         bias = functional.embedding((places[:, None] - places).abs(), self.step_bias)
         bias = (bias + functional.embedding(gaps, self.gap_bias)).movedim(3, 1) + sequences.causal_mask(query.items)
-        states = sequences.dropped(self.norm(inputs), self.dropout, self.training)
+        states = noise.dropout(self.norm(inputs), self.dropout, self.training)
         for block, mask in zip(self.blocks, bias.chunk(len(self.blocks), dim=1), strict=True):
             states = block(states, mask)
         return functional.normalize(states, dim=2)
