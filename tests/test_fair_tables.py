@@ -82,7 +82,7 @@ def test_a_caption_claims_only_the_significance_tests_that_were_run(compare):
 
 
 def test_cold_figures_from_the_fallback_are_marked(compare):
-    warm, cold, _ = compare("ItemKNNCBF", "Pop", cold_share=0.3)[0].split("###")[1:]
+    warm, cold, *_ = compare("ItemKNNCBF", "Pop", cold_share=0.3)[0].split("###")[1:]
     assert "‡" in row(cold, "Pop")
     assert "‡ From a fallback" in cold
     assert "‡" not in row(cold, "ItemKNNCBF") + warm
@@ -115,9 +115,9 @@ def test_under_stock_recbole_our_models_are_tested_on_the_pairs_of_its_own():
 
 @pytest.mark.parametrize("name", [path.stem for path in PROPERTIES.glob("experiment/*.yaml")])
 def test_a_shipped_experiment_says_how_it_departs_from_its_paper(name):
-    assert ("paper" in getattr(Plan.read(name), "note", "")) == (not name.startswith("ugtplus"))
+    assert ("paper" in getattr(Plan.read(name), "note", "")) == (name.partition("-")[0] in ("ugt", "tthm"))
 
 
 def test_an_experiments_note_ends_its_captions(compare):
     Path("mine.yaml").write_text("{note: Not the paper's split., entries: {Pop: }}")
-    assert compare(experiment="mine.yaml")[0].rstrip().endswith("Not the paper's split.")
+    assert compare(experiment="mine.yaml")[0].split("###")[1].rstrip().endswith("Not the paper's split.")

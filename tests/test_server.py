@@ -25,14 +25,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
-from recbole_mm import InputError, Recommender
+from recbole_mm import InputError, Recommender, update
 from recbole_mm.cli import main
 from recbole_mm.serving.requests import Request
 from recbole_mm.serving.server import launch, limits, search, switching
 from recbole_mm.serving.server.app import create_app
 from recbole_mm.serving.server.served_run import ServedRun
 
-RUN, NEXT, EASE = (Path(__file__).parent / "format-2" / name for name in ("run", "next", "ease"))
+RUN, NEXT, EASE, REFITTED = (Path(__file__).parent / "format-2" / name for name in ("run", "next", "ease", "refitted"))
 TOKEN = "a-token-of-the-tests"
 JSON = {"Content-Type": "application/json"}
 
@@ -335,8 +335,8 @@ def test_the_warm_up_holds_up_histories_alone(recommender, monkeypatch):
 
 
 def test_a_link_is_followed_without_a_failed_request_and_old_runs_are_released(monkeypatch):
-    def remember(self, version):
-        real(self, version)
+    def remember(self, *given):
+        real(self, *given)
         opened.append(weakref.ref(self.recommender.run))
 
     opened, real, stop = [], ServedRun.__init__, threading.Event()
@@ -390,6 +390,17 @@ def test_a_damaged_run_is_refused_once_and_taken_when_it_is_mended(name, damage,
         shutil.copyfile(RUN / name, f"runs/tuesday/{name}")
         eventually(lambda: (client.health()["status"], client.health()["run"]) == ("ok", "tuesday"))
         assert client.metric("run_problem") == 0
+
+
+def test_a_refitted_run_is_served_and_its_update_takes_over():
+    monday = publish(REFITTED, "runs/monday")
+    user = Recommender(monday).user_ids[0]
+    with serving("runs") as client:
+        assert ids(client.get("/recommend", user=user)) == names(Recommender(monday / "refit").recommend(user))
+        update(monday, REFITTED.with_name("orders"), output_dir="runs/tuesday", show_progress=False)
+        eventually(lambda: client.health()["run"] == "tuesday")
+        assert ids(client.get("/recommend", user=user)) == names(Recommender("runs/tuesday").recommend(user))
+        assert client.metric("runs_refused_total") == 0
 
 
 def test_damage_that_the_warm_up_finds_in_the_first_run_is_reported():

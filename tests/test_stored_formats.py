@@ -194,3 +194,11 @@ def test_a_run_of_an_earlier_release_can_be_updated(moved, name, dataset):
     result = recbole_mm.update(moved(name), TESTS / dataset, epochs=1)
     recommender = Recommender(result.folder)
     assert not any(result.changes.values()) and len(recommender.recommend(recommender.user_ids[0], top=3)) == 3
+
+
+@pytest.mark.parametrize("name", ["refitted", "updated"])
+def test_a_stored_run_on_all_the_data_gives_the_lists_of_its_release(moved, name):
+    lists = json.loads((TESTS / "format-2/lists.json").read_text())[name]
+    recommender = Recommender(moved(f"format-2/{name}"))
+    assert {user: [item for item, _ in items] for user, items in recommender.recommend_many(lists, 3)} == lists
+    assert recommender.run.folder.read_result().on_all_data
