@@ -139,6 +139,7 @@ def test_updates_in_a_row_know_the_latest_events(model):
         {"show_progress": False, "topk": [2]} | (SMALL | {"epochs": 4} if model == "UGTNext" else {}),
     )
     run = recbole_mm.train(model, converted(log[log["time"] < START + 24 * DAY], "day24"), refit=True, **options).folder
+    first = run
     for day in (28, 32):
         result = recbole_mm.update(run, converted(log[log["time"] < START + day * DAY], f"day{day}"))
         assert result.updated_from == run.name and result.on_all_data and not result.test
@@ -147,6 +148,9 @@ def test_updates_in_a_row_know_the_latest_events(model):
         Recommender(run, as_tested=True)
     assert StoredRun(run).train.nnz == len(log.drop_duplicates(["user", "item"]))
     if model == "UGTNext":
+        again = recbole_mm.update(run, "day32/shop", epochs=0).folder  # with no later event, the ranker stays
+        rankers = [weights_of(folder)["ranker.linear"] for folder in (first / "refit", run, again)]
+        assert not rankers[0].equal(rankers[1]) and rankers[1].equal(rankers[2])
         following = (log.groupby("user")["item"].last().astype(int) + 1) % N_ITEMS
         assert np.mean([items[0].item_id == str(following[user]) for user, items in lists_of(run).items()]) > 0.9
 

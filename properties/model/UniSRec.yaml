@@ -4,7 +4,7 @@ history_length: 50
 stopping_step: 10
 temperature: 0.07
 transductive: true
-negative_count: ~
+negative_count: 2048
 
 # Adaptor
 n_experts: 8

@@ -162,9 +162,12 @@ class Reranked(Scorer):
         paths += [last @ graph for graph in direct] + [whole @ known.together, whole @ known.alike @ known.related]
         paths += [history @ known.alike + history @ self._alike_back for history in (last, recent)]
         counts = [*map(block.counts, _OWN_DAYS), block.age_of(latest=True), block.age_of(latest=False)]
+        last_content = last @ known.content
         signals = [
             *map(at, (first, network, ease, cosines)),
-            np.stack([known.content[items] @ row for items, row in zip(chosen, last @ known.content, strict=True)]),
+            np.reshape(
+                [known.content[items] @ row for items, row in zip(chosen, last_content, strict=True)], chosen.shape
+            ),
             *(np.log1p(at(scores) / _FAINT) for scores in paths),
             *(np.log1p(at(values)) for values in counts),
             *(known.trends[moments[:, None], rate, chosen] for rate in range(3)),

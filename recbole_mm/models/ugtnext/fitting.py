@@ -10,6 +10,7 @@ _MOST_USERS = 12_000
 _CANDIDATES_A_STEP = 20_000
 _PASSES, _LEAST_BATCHES, _MOST_STEPS = 30, 5, 800
 _LEAST_SPREAD = 0.2  # a signal that hardly varies now, such as the length of histories, has moved by the test
+_RECENT_DAYS = 7
 _RATE, _WEIGHT_DECAY = 0.01, 1.0
 
 
@@ -18,8 +19,21 @@ def untrained(width: int) -> Ranker:
     return Ranker(*(np.zeros(shape, np.float32) for shape in (SIGNAL_COUNT, (SIGNAL_COUNT, width), width, width)))
 
 
-def fitted(scorer: Reranked, held_out: sparse.csr_matrix, seed: int) -> Ranker:
-    """It lowers the loss of a softmax over each user's candidates."""
+def updated(scorer: Reranked, later: sparse.csr_matrix, seed: int) -> Ranker:
+    """The scorer's ranker, moved towards one for events that came after all that it knows.
+
+    Those are few, so they weigh only as their users do beside the users of the week before.
+    """
+    starts, _, days = scorer.timeline
+    last_days = days[starts[1:][np.diff(starts) > 0] - 1]
+    new, recent = np.count_nonzero(later.getnnz(axis=1)), np.count_nonzero(last_days > days.max() - _RECENT_DAYS)
+    share = float(new / (new + recent))
+    pairs = zip(scorer.ranker, fitted(scorer, later, seed, goes_on=True), strict=True)
+    return Ranker(*(before + share * (after - before) for before, after in pairs))
+
+
+def fitted(scorer: Reranked, held_out: sparse.csr_matrix, seed: int, *, goes_on: bool = False) -> Ranker:
+    """It lowers the loss of a softmax over each user's candidates. With `goes_on`, it starts from the scorer's own."""
     signals, targets = _examples(scorer, held_out)
     if not len(signals):
         return scorer.ranker
@@ -30,6 +44,9 @@ def fitted(scorer: Reranked, held_out: sparse.csr_matrix, seed: int) -> Ranker:
     random, width = torch.Generator().manual_seed(seed), len(scorer.ranker.bias)
     linear, hidden, bias, output = map(torch.from_numpy, untrained(width))
     hidden.normal_(std=0.1, generator=random)
+    if goes_on:
+        linear, hidden, bias, output = map(torch.tensor, scorer.ranker)
+        linear, hidden, bias = linear * spread, hidden * spread[:, None], bias + mean @ hidden
     ranker = Ranker(*(weights.requires_grad_() for weights in (linear, hidden, bias, output)))
     groups: list[dict] = [{"params": [linear], "weight_decay": 0}, {"params": [hidden, bias, output]}]
     optimizer = torch.optim.AdamW(groups, _RATE, weight_decay=_WEIGHT_DECAY)

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recbole_mm.blocks import losses, reranking, spectra
+from recbole_mm.blocks.events import UserEvents
 from recbole_mm.blocks.histories import Histories, Query
 from recbole_mm.blocks.reranking import Ranker, Reranked
 from recbole_mm.blocks.scorer import Scorer
@@ -134,18 +135,32 @@ class UGTNext(SequenceRecommender):
             self.statistics = self._statistics() if self.follows_time else self.statistics
 
     def before_validation(self, held_out: sparse.csr_matrix) -> None:
-        ranker = fitting.fitted(self.as_scorer(), held_out, self.config["seed"])
-        self.ranker.load_state_dict({name: torch.from_numpy(values) for name, values in ranker._asdict().items()})
+        self._keep(fitting.fitted(self.as_scorer(), held_out, self.config["seed"]))
+
+    def _keep(self, ranker: Ranker) -> None:
+        self.ranker.load_state_dict({name: torch.tensor(values) for name, values in ranker._asdict().items()})
 
     def warm_start(self, earlier: Earlier) -> None:
         assert isinstance(earlier.scorer, Reranked)
         known = earlier.scorer.statistics
         project = earlier.content_map(self.content, torch.tensor(known.content), earlier.weights["project"])
         super().warm_start(replace(earlier, weights={**earlier.weights, "project": project}))
+        # The earlier model has not seen the newest events, so they serve its ranker as validation would.
+        later = self._pairs_after(earlier.scorer.timeline.days.max(), earlier)
+        if later.nnz:
+            self._keep(fitting.updated(earlier.scorer, later, self.config["seed"]))
         # The ranker was fitted on statistics of the earlier kind, however the newer dataset is split.
         if self.follows_time != (len(known.moments) == 1):
             self.follows_time = not self.follows_time
             self.statistics = self._statistics()
+
+    def _pairs_after(self, day: float, earlier: Earlier) -> sparse.csr_matrix:
+        """In the earlier model's numbers, without the users and items that it lacks."""
+        events = UserEvents(*self.timeline)
+        users, items = earlier.users.numpy()[events.users], earlier.items.numpy()[events.items]
+        kept = (events.times > day) & (users > 0) & (items > 0)
+        entries = np.ones(kept.sum(), np.float32), (users[kept], items[kept])
+        return sparse.csr_matrix(entries, (len(earlier.scorer.users), len(earlier.scorer.items))).sign()
 
     def as_scorer(self) -> Reranked:
         return Reranked(
