@@ -18,6 +18,7 @@ from dataset_converters.vectors import Vectors
 from recbole_mm import InputError, Query, Recommender, Request
 from recbole_mm.blocks import fold_in
 from recbole_mm.blocks.events import DAY, UserEvents
+from recbole_mm.blocks.top_k import products
 from recbole_mm.cli import main
 from recbole_mm.runs.tensor_file import TensorFile, write_tensor_file
 from recbole_mm.serving.filters import parse_where
@@ -418,3 +419,9 @@ def test_a_failure_or_a_foreign_file_leaves_the_file_as_it_was(served, files_of,
         write(name)
         with pytest.raises(InputError, match="not a file of lists"):
             recbole_mm.write_lists(served, [], name)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 70])
+def test_a_product_in_pieces_equals_the_whole(rows):
+    few, many = (np.random.default_rng(count).normal(size=(count, 3)) for count in (rows, 2500))
+    assert np.allclose(products(few, many), few @ many.T)

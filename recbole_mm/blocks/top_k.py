@@ -2,18 +2,27 @@
 
 import numpy as np
 
+import numpy as np
+
 from recbole_mm.blocks import backend
 from recbole_mm.blocks.backend import Array
 
 _GROUP = 16
+_FEW_ROWS, _PIECE = 64, 1024
 _ONE_BY_ONE = 3  # a product of matrices first repacks `many`, which costs as much as some three passes over it
 
 
 def products(few: Array, many: Array) -> Array:
-    """few @ many.T, laid out by columns: a wide result halves the speed of the CPU's product."""
+    """few @ many.T. It is computed by columns, as a wide result halves the speed of the CPU's product."""
     if backend.library(many) is np and 1 < len(few) <= _ONE_BY_ONE:
         return np.stack([many @ row for row in few])
-    return (many @ few.T).T
+    if not (isinstance(many, np.ndarray) and 1 < len(few) <= _FEW_ROWS):
+        return (many @ few.T).T
+    # For a few rows, BLAS spends most of its time on copying `many`, which is faster in pieces that stay in the cache.
+    scores = np.empty((len(few), len(many)), np.result_type(few, many))
+    for start in range(0, len(many), _PIECE):
+        scores[:, start : start + _PIECE] = (many[start : start + _PIECE] @ few.T).T
+    return scores
 
 
 def top_k(scores: Array, k: int, *, ordered: bool = True) -> Array:

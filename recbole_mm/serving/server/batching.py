@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 Question = TypeVar("Question")
 Reply = TypeVar("Reply")
-_PATIENCE, _LONGEST_WAIT = 0.5, 0.01  # a share of the last batch's time, and seconds
+_PATIENCE, _LONGEST_WAIT = 1.0, 0.015  # a share of the last batch's time, and seconds
 
 
 class Batcher(Generic[Question, Reply]):

@@ -1,5 +1,6 @@
 """Starts uvicorn and its workers. NumPy and prometheus_client are imported late, as they read the environment then."""
 
+import gc
 import os
 import socket
 import sys
@@ -80,6 +81,7 @@ def worker_app() -> "FastAPI":
     # A list gives up the interpreter's lock dozens of times. Each time, a thread that is opening a run or importing
     # torch would keep it for the default of 5 ms.
     sys.setswitchinterval(0.0002)
+    gc.freeze()  # each full collection would otherwise walk all that the libraries hold, and stall a batch
     return create_app(Path(os.environ[_RUN_VARIABLE]), os.environ.get(TOKEN_VARIABLE), os.environ[_MODEL_VARIABLE])
 
 
