@@ -2,8 +2,6 @@
 
 import numpy as np
 
-import numpy as np
-
 from recbole_mm.blocks import backend
 from recbole_mm.blocks.backend import Array
 
