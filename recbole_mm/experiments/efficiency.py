@@ -19,8 +19,8 @@ _COLUMNS = {
 }
 _LEGEND = (
     "Means over the seeds, on {hardware}. Parameters are the trained ones. The seconds to the best epoch include "
-    "building the model and validating, but not encoding the content; a content graph counts for the entry that built "
-    "it first. Memory is the resident memory of the whole process, without a GPU's."
+    "building the model and validating, but not encoding the content; a content graph or an import counts for the "
+    "first entry that needs it. Memory is the resident memory of the whole process, without a GPU's."
 )
 
 
