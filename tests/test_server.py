@@ -392,7 +392,8 @@ def test_a_damaged_run_is_refused_once_and_taken_when_it_is_mended(name, damage,
         assert client.metric("run_problem") == 0
 
 
-def test_a_refitted_run_is_served_and_its_update_takes_over():
+def test_a_refitted_run_is_served_and_its_update_takes_over(monkeypatch):
+    monkeypatch.setattr("recbole_mm.__version__", "99.0")  # within one release, changed model code is refused
     monday = publish(REFITTED, "runs/monday")
     user = Recommender(monday).user_ids[0]
     with serving("runs") as client:
