@@ -8,6 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from recbole_mm.blocks.losses import dot, unit
 from recbole_mm.blocks.sparse import Redrawn, SparseMatrix
 
 Normalisation = Literal["symmetric", "row"]
@@ -94,3 +95,12 @@ def propagate_one_side(
     if other is None:
         other = start.new_zeros(pairs.rows.shape[from_users], start.shape[1])
     return (own, other) if from_users else (other, own)
+
+
+def refined_layers(graph: Graph, start: Tensor, directions: Tensor, n_layers: int) -> list[Tensor]:
+    """LayerGCN's layers 1 to L. Each row is scaled by its cosine with the unit row of `directions`."""
+    layers = [start]
+    for _ in range(n_layers):
+        spread = graph @ layers[-1]
+        layers.append(spread * dot(unit(spread), directions)[:, None])
+    return layers[1:]

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from recbole_mm.blocks import backend
 from recbole_mm.blocks.backend import Array
+from recbole_mm.blocks.events import spans
 from recbole_mm.blocks.scorer import Scorer
 
 SIGNAL_COUNT = 34
@@ -77,9 +78,8 @@ class _Block:
     def __init__(self, timeline: Timeline, rows: np.ndarray, moments: np.ndarray, n_items: int) -> None:
         ends, self.shape = timeline.starts[rows + 1], (len(rows), n_items)
         self.lengths = ends - timeline.starts[rows]
-        self.owners = np.arange(len(rows)).repeat(self.lengths)
-        self.steps = self.lengths.cumsum()[self.owners] - 1 - np.arange(len(self.owners))  # back from the last event
-        events = ends[self.owners] - 1 - self.steps
+        self.owners, events = spans(timeline.starts[rows], ends)
+        self.steps = ends[self.owners] - 1 - events  # back from the last event
         self.items, self.days = timeline.items[events], timeline.days[events]
         self.last = np.full(len(rows), moments[-1])
         self.last[self.lengths > 0] = self.days[self.steps == 0]

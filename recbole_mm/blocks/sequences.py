@@ -81,10 +81,8 @@ class PositionalEncoder(nn.Module):
             positions = self.positions[-inputs.shape[1] :]
         else:
             positions = functional.embedding(((query.items > 0).cumsum(1) - 1).clamp(min=0), self.positions)
-        states, mask = (
-            noise.dropout(self.norm(inputs + positions), self.dropout, self.training),
-            causal_mask(query.items),
-        )
+        states = noise.dropout(self.norm(inputs + positions), self.dropout, self.training)
+        mask = causal_mask(query.items)
         for block in self.blocks:
             states = block(states, mask)
         return states

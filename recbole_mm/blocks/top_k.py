@@ -12,10 +12,10 @@ _ONE_BY_ONE = 3  # a product of matrices first repacks `many`, which costs as mu
 
 def products(few: Array, many: Array) -> Array:
     """few @ many.T. It is computed by columns, as a wide result halves the speed of the CPU's product."""
-    if backend.library(many) is np and 1 < len(few) <= _ONE_BY_ONE:
-        return np.stack([many @ row for row in few])
-    if not (isinstance(many, np.ndarray) and 1 < len(few) <= _FEW_ROWS):
+    if backend.library(many) is not np or not 1 < len(few) <= _FEW_ROWS:
         return (many @ few.T).T
+    if len(few) <= _ONE_BY_ONE:
+        return np.stack([many @ row for row in few])
     # For a few rows, BLAS spends most of its time on copying `many`, which is faster in pieces that stay in the cache.
     scores = np.empty((len(few), len(many)), np.result_type(few, many))
     for start in range(0, len(many), _PIECE):

@@ -140,6 +140,11 @@ Raw = Texts | Images | Videos | Sounds
 Content = Raw | ReadyVectors
 
 
+def vector_width(content: Content) -> int:
+    """Of ready-made vectors, and 0 for raw content. A run stores this as the modality's kind."""
+    return content.rows.shape[1] if isinstance(content, ReadyVectors) else 0
+
+
 def _usable(image: Image.Image) -> Image.Image | None:
     short = min(image.size)
     if short < MIN_SIDE:

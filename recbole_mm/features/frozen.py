@@ -74,11 +74,11 @@ def token_states(name: str, content: Content, config: Options) -> Encoded:
 
 def _note_use(name: str, content: Content) -> None:
     if not isinstance(content, ReadyVectors):
-        usage.note(_option(name))
+        usage.note(encoder_option(name))
 
 
 def _key(kind: str, name: str, config: Options) -> tuple[Any, ...]:
-    return kind, config[_option(name)], config["max_text_tokens"], config["encoder_precision"]
+    return kind, config[encoder_option(name)], config["max_text_tokens"], config["encoder_precision"]
 
 
 @usage.encoding()
@@ -90,7 +90,7 @@ def _token_states(name: str, content: Content, config: Options) -> Encoded:
         if isinstance(content, Sounds):
             return _encoded(name, content, Spectrum, {"model": "spectrum"}, config)
         return _hashed_words(content) if isinstance(content, Texts) else _thumbnails(content, config)
-    folder = hub.model_folder(str(config[_option(name)]), _option(name))
+    folder = hub.model_folder(str(config[encoder_option(name)]), encoder_option(name))
     precision = _precision(config)
     settings = {"model": hub.identity(folder), "precision": str(precision)}
     settings |= {"tokens": config["max_text_tokens"]} if isinstance(content, Texts) else {}
@@ -105,15 +105,15 @@ def _token_states(name: str, content: Content, config: Options) -> Encoded:
 
 
 def has_tower(name: str, content: Content, config: Options) -> bool:
-    return not isinstance(content, ReadyVectors) and config[_option(name)] != BUILT_IN[_option(name)]
+    return not isinstance(content, ReadyVectors) and config[encoder_option(name)] != BUILT_IN[encoder_option(name)]
 
 
-def _option(name: str) -> str:
+def encoder_option(name: str) -> str:
     return f"{name}_encoder" if name in ("text", "audio") else "image_encoder"
 
 
 def load_tower(name: str, config: Options) -> Tower:
-    folder = hub.model_folder(str(config[_option(name)]), _option(name))
+    folder = hub.model_folder(str(config[encoder_option(name)]), encoder_option(name))
     if name == "audio":
         return AudioTower(folder)
     if name != "text":

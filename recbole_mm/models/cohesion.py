@@ -59,12 +59,8 @@ class COHESION(MultiModalRecommender):
     def branch(self, users: Tensor, content: Tensor) -> tuple[Tensor, Tensor]:
         """H_g, as the users' rows and the items'."""
         fused = ((self.items.square() + content.square()) / 2 + 1e-8).sqrt()
-        total = layer = start = losses.unit(torch.cat([users, fused]))
-        for _ in range(self.options.n_layers):
-            layer = self.graph @ layer
-            layer = layer * losses.dot(losses.unit(layer), start)[:, None]
-            total = total + layer
-        return self.split(total)
+        start = losses.unit(torch.cat([users, fused]))
+        return self.split(sum(graphs.refined_layers(self.graph, start, start, self.options.n_layers), start))
 
     def encode(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
         """X of these users and Y of these items, as rows x branches x width."""

@@ -50,12 +50,8 @@ class LayerGCN(MultiModalRecommender):
         return graphs.thinned(odds.tocoo(), 1 - self.options.edge_dropout)
 
     def nodes(self) -> Tensor:
-        directions = losses.unit(self.ids)
-        layers: list[Tensor] = [self.ids]
-        for _ in range(self.options.n_layers):
-            spread = self.graph @ layers[-1]
-            layers.append(spread * losses.dot(losses.unit(spread), directions)[:, None])
-        return sum(layers[2:], layers[1])
+        first, *others = graphs.refined_layers(self.graph, self.ids, losses.unit(self.ids), self.options.n_layers)
+        return sum(others, first)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.split(self.nodes())

@@ -12,6 +12,7 @@ import recbole_mm
 from recbole_mm.data.content import ReadyVectors
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.defaults import SYNTHETIC, source_of
+from recbole_mm.features.frozen import encoder_option
 from recbole_mm.registry import is_multi_modal, reads_content
 from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.settings import Settings
@@ -48,7 +49,7 @@ def described(folder: RunFolder, config: Settings, dataset: MultiModalDataset) -
 def feature_sources(config: Settings, dataset: MultiModalDataset, read: Collection[str]) -> dict[str, str]:
     sources = {}
     for name, content in dataset.content.items() if reads_content(config.model_class) else ():
-        options = ("pretrained_file", "image_encoder" if name == "video" else f"{name}_encoder")
+        options = ("pretrained_file", encoder_option(name))
         if isinstance(content, ReadyVectors):
             sources[name] = str(config["vector_files"][name])
         elif option := next((option for option in options if option in read), None):

@@ -13,7 +13,7 @@ from recbole_mm.blocks.events import UserEvents
 from recbole_mm.blocks.fold_in import FoldIn, user_spread
 from recbole_mm.blocks.histories import Histories, HistoryReader
 from recbole_mm.blocks.scorer import Scorer
-from recbole_mm.data.content import ReadyVectors
+from recbole_mm.data.content import ReadyVectors, vector_width
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.data.filter_fields import filter_fields
 from recbole_mm.features import frozen, previews
@@ -102,7 +102,7 @@ def _write_catalogue(
     arrays: dict[str, Any] = pack_bytes("titles", [title.encode(errors="replace") for title in titles])
     arrays |= pack_bytes("photos", photos) | pack_fields(filter_fields(config, dataset.item_ids))
     for name, modality in content.items():
-        arrays[f"kinds/{name}"] = modality.rows.shape[1] if isinstance(modality, ReadyVectors) else 0
+        arrays[f"kinds/{name}"] = vector_width(modality)
         if features := frozen.features_at_hand(name, modality, config):
             # An encoder's vectors have unit length. Ready-made ones may have any scale, which needs float32.
             precision = torch.float32 if isinstance(modality, ReadyVectors) else torch.float16

@@ -1,6 +1,5 @@
 """A new run from an earlier one and a newer dataset, in a small part of the time that training takes."""
 
-import logging
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +11,7 @@ from recbole.utils import ModelType
 
 from dataset_converters.errors import InputError
 from dataset_converters.files import atomic_folder, read_yaml
-from recbole_mm.data.content import ReadyVectors
+from recbole_mm.data.content import vector_width
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features import usage
 from recbole_mm.models.warm_start import Earlier, matches
@@ -28,8 +27,6 @@ from recbole_mm.training.description import described, feature_sources
 from recbole_mm.training.identity import PLACES, Identity
 from recbole_mm.training.logs import logging_to
 from recbole_mm.training.refit import fit_on_all
-
-logger = logging.getLogger(__name__)
 
 _EPOCH_SHARE = 0.1  # of the epochs that validation chose
 
@@ -125,10 +122,8 @@ def _update_into(folder: RunFolder, earlier: RunFolder, config: Settings, epochs
         dataset = MultiModalDataset(config)
         train, result = dataset.build()[0], described(folder, config, dataset)
         scores, (user_ids, item_ids) = migrations.read_arrays(earlier.scores), earlier.read_ids()
-        users, items = (
-            matches(["", *dataset.user_ids], ["", *user_ids]),
-            matches(["", *dataset.item_ids], ["", *item_ids]),
-        )
+        users = matches(["", *dataset.user_ids], ["", *user_ids])
+        items = matches(["", *dataset.item_ids], ["", *item_ids])
         if not (items > 0).any():
             raise InputError(f"{config['dataset']} has none of the run's items. Check its ids, or train a new run.")
         _check_modalities(earlier, train)
@@ -155,9 +150,7 @@ def _check_modalities(earlier: RunFolder, dataset: MultiModalDataset) -> None:
     if not reads_content(dataset.config.model_class):
         return
     before = [(name, int(width)) for name, width in group(migrations.read_arrays(earlier.catalogue), "kinds").items()]
-    now = [
-        (name, kind.rows.shape[1] if isinstance(kind, ReadyVectors) else 0) for name, kind in dataset.content.items()
-    ]
+    now = [(name, vector_width(modality)) for name, modality in dataset.content.items()]
     if before != now:
         had, has = (
             ", ".join(f"{name} vectors of width {width}" if width else name for name, width in kinds) or "no content"
