@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from recbole_mm.training.run import resume, train
     from recbole_mm.training.update import update
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "Entry",
     "HistoryRecommender",

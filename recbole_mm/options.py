@@ -19,7 +19,7 @@ _KINDS = {
     dict: "a mapping such as '{name: value}'",
 }
 # Endings of options that count something of which there must be at least one.
-_AT_LEAST_ONE = ("_size", "_heads", "_tokens", "_k", "_count", "_interval", "_seconds")
+_AT_LEAST_ONE = ("_size", "_heads", "_tokens", "_k", "_count", "_interval", "_seconds", "min_steps")
 _SHARES = ("dropout", "text_weight", "_share")
 
 

@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,11 @@ from recbole_mm.blocks import processes
 from recbole_mm.model_options import given_options
 from recbole_mm.options import checked, choice, refusals, unknown_option
 from recbole_mm.registry import ALIASES, PLAIN_MODELS, PROPERTIES, is_multi_modal, model_names
+from recbole_mm.runs.migrations import model_from_0_5
 
 _RANKING_TYPES = (ModelType.GENERAL, ModelType.TRADITIONAL, ModelType.CONTEXT, ModelType.SEQUENTIAL)
 _LEARNERS = ("adam", "adamw", "sgd", "adagrad", "rmsprop")  # sparse_adam needs sparse gradients, which no model gives
+_OUR_FORMS = {"Pop": "popular", "LightGCN": "faster_stock", "EASE": "faster_stock"}  # of RecBole's models, by module
 _PRETRAINED = ("image_encoder", "text_encoder", "audio_encoder", "pretrained_file", "pretrained_tokenizer")
 
 
@@ -41,10 +44,8 @@ def find_model(given: str | type) -> Any:
         )
     if need := stock_sequential.UNSUPPORTED.get(registry.stock_name(model)):
         raise InputError(f"{model.__name__} {need}. Run it with RecBole's own run_recbole.")
-    if registry.origin_of(model) == "Pop":
-        from recbole_mm.models.popular import Pop
-
-        return Pop
+    if module := _OUR_FORMS.get(registry.origin_of(model)):
+        return getattr(import_module(f"recbole_mm.models.{module}"), model.__name__)
     return registry.remember(model)
 
 
@@ -90,7 +91,7 @@ class Settings(Config):
         """An option that would have no effect is refused. One in `may_be_idle` is left out, and listed in `idle`."""
         self.makes_data = makes_data  # read by the plugin: whether a missing named dataset is downloaded
         layers = (file if isinstance(file, Mapping) else read_yaml(Path(file)) for file in config_files)
-        from_files = {name: value for layer in layers for name, value in layer.items()}
+        from_files = model_from_0_5({name: value for layer in layers for name, value in layer.items()})
         named_model, named_dataset = from_files.pop("model", "UGT"), from_files.pop("dataset", "demo")
         self._from_files, self._options = copy.deepcopy((from_files, dict(options or {})))
         self._may_be_idle = may_be_idle

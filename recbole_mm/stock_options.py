@@ -98,8 +98,10 @@ def _of_training(model: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, s
         yield "train_neg_sample_args.alpha", "it shapes the popularity distribution only"
     if not dynamic:
         yield "train_neg_sample_args.candidate_num", "it is for dynamic sampling only"
-    if is_multi_modal(model) and not (popular or dynamic or values["repeatable"]):
+    if is_multi_modal(model) and not (popular or dynamic or (values["repeatable"] and model.reads_negatives)):
         yield "worker", f"{name}'s batches are drawn all at once, which is faster than any worker"
+    else:
+        yield "min_steps", "RecBole's own loader makes these batches. Give --train_batch_size"
     if is_multi_modal(model) or not values["use_gpu"]:
         yield "enable_scaler", "it is for RecBole's own models on a GPU. Elsewhere enable_amp uses bfloat16"
 

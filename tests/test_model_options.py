@@ -45,7 +45,7 @@ def test_the_yaml_files_and_the_class_name_the_same_options(name):
         ("SMORE", {"temperature": float("inf")}, "temperature must be a number that is above 0, not inf"),
         ("LightGT", {"n_layers": 0}, "n_layers must be a whole number that is at least 1, not 0"),
         ("LightGT", {"n_layers": True}, "n_layers must be a whole number that is at least 1, not 'True'"),
-        ("UGTPlus", {"n_layers": 0}, "n_layers must be a whole number that is at least 1, not 0"),
+        ("UGTPlusGCN", {"n_layers": 0}, "n_layers must be a whole number that is at least 1, not 0"),
         ("UGTPlus", {"temperature": 0.001}, "temperature must be a number that is at least 0.02, not 0.001"),
         ("FREEDOM", {"edge_dropout": 1}, "edge_dropout must be a number that is at least 0 and below 1, not 1"),
         ("MoHINRec", {"motif": 8}, "motif must be a whole number that is at least 1 and at most 7, not 8"),

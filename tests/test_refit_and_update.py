@@ -127,7 +127,8 @@ def test_content_gives_the_same_vectors_although_its_axes_turn(model):
     def mapped(run):
         weights, stored = weights_of(run), StoredRun(run)
         content = weights["content"] if model == "UGTPlus" else torch.tensor(stored.scorer.statistics.content)
-        return (content @ weights["project"])[[stored.item_ids.index(item) + 1 for item in titles]]
+        project = weights["heads.3.project" if model == "UGTPlus" else "project"]
+        return (content @ project)[[stored.item_ids.index(item) + 1 for item in titles]]
 
     assert_close(mapped(second), mapped(first), atol=1e-4, rtol=1e-3)
 

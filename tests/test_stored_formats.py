@@ -17,11 +17,13 @@ import recbole_mm
 from recbole_mm import InputError, Recommender
 from recbole_mm.runs import migrations, tensor_file
 from recbole_mm.runs.tensor_file import TensorFile, write_tensor_file
+from recbole_mm.settings import Settings
 from recbole_mm.training import checkpoint
 
 TESTS = Path(__file__).parent
 # `run` was stored without its vectors, and `blend` is UGTPlus with the fewer weights of release 0.2.
-RESUMABLE = ["format-1/run", "format-1/blend", "format-2/run"]
+# `format-2/blend` is UGTPlus of release 0.5.
+RESUMABLE = ["format-1/run", "format-1/blend", "format-2/run", "format-2/blend"]
 
 
 @pytest.fixture
@@ -112,6 +114,15 @@ def test_the_blend_of_release_0_2_keeps_each_parts_weight():
     assert weights == [gnn, popularity, 0, factors, 0, contents[0], 0, contents[1], 0, contents[2], 0]
 
 
+def test_ugtplus_of_release_0_5_is_ugtplusgcn_with_the_same_scores(moved):
+    run = moved("format-2/blend")
+    assert Settings(config_files=[run / "settings.yaml"], options={"data_path": "data"})["model"] == "UGTPlusGCN"
+    assert checkpoint.load(run / "best.pt")["config"]["model"] == "UGTPlusGCN"
+    stored = Recommender(run).recommend("u0001")
+    (run / "scores.safetensors").unlink()
+    assert dict(Recommender(run, data_path="data").recommend("u0001")) == pytest.approx(dict(stored), abs=1e-3)
+
+
 def test_the_settings_of_release_0_3_are_read_for_tthm_too(train):
     """It shares some of UGT's options, and lacks others."""
     run = train("TTHM", epochs=1).folder
@@ -188,7 +199,8 @@ def test_a_stored_log_of_events_and_its_ugtnext_run_open_whole(moved):
 
 
 @pytest.mark.parametrize(
-    ("name", "dataset"), [("format-1/served", "format-1/shop"), ("format-2/next", "format-2/orders")]
+    ("name", "dataset"),
+    [("format-1/served", "format-1/shop"), ("format-2/blend", "format-1/shop"), ("format-2/next", "format-2/orders")],
 )
 def test_a_run_of_an_earlier_release_can_be_updated(moved, name, dataset):
     result = recbole_mm.update(moved(name), TESTS / dataset, epochs=1)

@@ -4,15 +4,72 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from torch.nn.functional import normalize
 from torch.testing import assert_close
 
+from dataset_converters.vectors import Vectors
 from recbole_mm.blocks import spectra
+from recbole_mm.models.base import Batch
 from recbole_mm.models.ugtplus import UGTPlus, blend
 from recbole_mm.serving.stored_run import StoredRun
 
 
-def test_its_nodes_equal_its_equations_with_dense_matrices(build):
-    model, _ = build("UGTPlus", n_layers=3, embedding_size=8)
+def dense_parts(model):
+    """Each head's y, and the weights of the items in each user's history."""
+    pairs = torch.from_numpy(model.train_pairs.toarray()).float()
+    spread = torch.eye(model.n_items) + torch.from_numpy(model.related_items().toarray()).float()
+    tables = [spread @ (head["ids"] + model.content @ head["project"] / 2**0.5) for head in model.heads]
+    return tables, pairs * (pairs.sum(0) + 1) ** -model.options.history_damping
+
+
+def test_its_loss_and_gradients_equal_a_dense_form_that_leaves_each_target_out(build, monkeypatch):
+    model, batches = build("UGTPlus", head_count=2, embedding_size=8, id_dropout=0, negative_count=30, use_gpu=False)
+    monkeypatch.setattr(torch, "randint", lambda high, size, **_: torch.arange(*size) * 7 % high)
+    users, items = (torch.from_numpy(axis[::9].copy()).long() for axis in model.train_pairs.nonzero())
+    tables, histories = dense_parts(model)
+    negatives, terms = torch.from_numpy(model.histories.rows.columns.numpy()[np.arange(30) * 7]).long(), []
+    for table, own_users, own_items in zip(tables, users.tensor_split(2), items.tensor_split(2), strict=True):
+        queries = normalize(histories[own_users].scatter(1, own_items[:, None], 0) @ table)
+        logits = queries @ normalize(table).T / model.options.temperature
+        terms.append(logits[:, negatives].logsumexp(1) - logits.gather(1, own_items[:, None])[:, 0])
+    ours, naive = model.loss(Batch(users, items, items)), torch.cat(terms).mean()
+    assert_close(ours, naive)
+    assert_close(*(torch.autograd.grad(loss, list(model.parameters())) for loss in (ours, naive)), atol=1e-4, rtol=1e-3)
+
+
+def test_a_user_with_one_item_moves_no_weight(build, tmp_path):
+    (folder := tmp_path / "lone").mkdir()
+    rows = "".join(f"u{user}\ti{(user + step) % 9}\n" for user in range(20) for step in range(1 if user < 5 else 6))
+    (folder / "lone.inter").write_text("user_id:token\titem_id:token\n" + rows)
+    Vectors([f"i{item}" for item in range(9)], np.eye(9, dtype=np.float32)).save(tmp_path / "text.npy")
+    model, _ = build("UGTPlus", folder, vector_files={"text": str(tmp_path / "text.npy")}, topk=[2], use_gpu=False)
+    users = np.flatnonzero(model.train_pairs.getnnz(axis=1) == 1)
+    items = torch.from_numpy(model.train_pairs[users].indices).long()
+    model.loss(Batch(torch.from_numpy(users), items, items)).backward()
+    assert len(users) >= 5 and not any(weight.grad.any() for weight in model.parameters())
+
+
+def test_it_ranks_by_the_moving_average_of_its_steps_and_by_popularity(build):
+    model, batches = build("UGTPlus", blend=False, id_dropout=0, average_decay=0.75, use_gpu=False)
+    first, histories = dense_parts(model)
+    for head in model.heads:
+        torch.nn.init.normal_(head["ids"], std=0.05)
+    for training in (False, True):  # only a training step counts
+        model.train(training).calculate_loss(next(iter(batches)))
+    tables = [0.75 * old + 0.25 * new for old, new in zip(first, dense_parts(model)[0], strict=True)]
+    cosines = torch.stack([normalize(histories @ table) @ normalize(table).T for table in tables]).mean(0)
+    users, items = model.final_vectors()
+    assert_close(users @ items.T, cosines / model.options.temperature + 0.8 * histories.sign().sum(0).log1p())
+
+
+@pytest.mark.parametrize(("options", "steps"), [({}, 8), ({"repeatable": True}, 8), ({"min_steps": 3}, 3)])
+def test_an_epoch_has_its_least_number_of_steps_and_every_pair(build, options, steps):
+    model, batches = build("UGTPlus", **options)
+    assert len(batches) == len(sizes := list(map(len, batches))) == steps and sum(sizes) == model.train_pairs.nnz
+
+
+def test_the_nodes_of_ugtplusgcn_equal_its_equations_with_dense_matrices(build):
+    model, _ = build("UGTPlusGCN", n_layers=3, embedding_size=8, use_gpu=False)
     graph = model.eval().graph @ torch.eye(len(model.ids))
     users, items = model.split(model.ids)
     items = items + model.content @ model.project / 2**0.5

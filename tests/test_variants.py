@@ -202,8 +202,8 @@ def test_tthm_without_a_stack_maps_its_branches_linearly(made):
     assert_close(model.item_stack(joined), unit(joined @ weight.T))
 
 
-def test_ugtplus_without_the_blend_ranks_by_the_cosine_of_its_nodes(made):
-    model, _, _ = made("UGTPlus", blend=False)
+def test_ugtplusgcn_without_the_blend_ranks_by_the_cosine_of_its_nodes(made):
+    model, _, _ = made("UGTPlusGCN", blend=False)
     (users, items), (user_nodes, item_nodes) = model.eval().vectors(), model.split(unit(model.nodes()))
     assert_close(users @ items.T, model.weights * (user_nodes @ item_nodes.T))
 
@@ -212,7 +212,7 @@ def test_ugtplus_cuts_ease_to_the_leading_singular_vectors(made):
     model, pairs, _ = made("UGTPlus", ease_size=1, ease_penalty=3.0)
     _, values, right = torch.linalg.svd(pairs)
     weights = right[0].outer(right[0]) * values[0] ** 2 / (values[0] ** 2 + 3)
-    ease = model.fixed_parts[2]
+    ease = model.fixed_parts[1]
     # The model's decomposition is a randomised one.
     assert_close(ease.users @ ease.items.T, pairs @ weights / (1 - weights.diagonal()), atol=0.02, rtol=0)
 

@@ -1,11 +1,15 @@
-title: UGTPlus against the strongest baselines, at the settings that validated best on Amazon Sports
-note: The baselines had less tuning than went into UGTPlus's defaults.
-settings: {mask_at_test: train}
+title: UGTPlus against the six content baselines that validated best on Amazon Sports, LightGCN and EASE
+note: A trial has at most 12 epochs, and 36 for FREEDOM and LightGCN, whose epochs are cheap.
+trials: 8
+settings: {mask_at_test: train, epochs: 12, eval_step: 3, stopping_step: 1}
 entries:
-  UGTPlus:
-  PGL, width 256: {model: PGL, embedding_size: 256, learning_rate: 0.002, eval_step: 3, stopping_step: 1}
-  FREEDOM, width 256:
-    {model: FREEDOM, embedding_size: 256, learning_rate: 0.003, train_batch_size: 8192, eval_step: 10, stopping_step: 1}
-  FREEDOM: {model: FREEDOM, eval_step: 10, stopping_step: 1}
-  LightGCN: {model: LightGCN, learning_rate: 0.005, train_batch_size: 8192, eval_step: 5, stopping_step: 2}
+  UGTPlus: {model: UGTPlus, eval_step: 4}
+  PGL: {model: PGL, min_steps: 30}
+  SMORE: {model: SMORE, min_steps: 30}
+  GUME: {model: GUME, min_steps: 30}
+  MIGGT: {model: MIGGT, min_steps: 8}
+  FREEDOM: {model: FREEDOM, min_steps: 16, train_batch_size: 4096, epochs: 36, eval_step: 6}
+  STAIR: {model: STAIR, min_steps: 30, train_batch_size: 2048}
+  LightGCN: {model: LightGCN, epochs: 36, eval_step: 6}
   EASE:
+  UGTPlus, shuffled content: {model: UGTPlus, eval_step: 4, shuffle_content: true}

@@ -1,27 +1,29 @@
-embedding_size: 128
+embedding_size: 64
+head_count: 4
 learning_rate: 0.01
-train_batch_size: 8192
+train_batch_size: 4194304
+min_steps: 8                         # so the batches grow with the data, and an epoch's cost grows no faster
 eval_step: 4
-stopping_step: 2
+stopping_step: 1
+average_decay: 0.95
 
 # Content
 content_size: 256
 whitening: 0.5
 content_scale: 1.0
 
-# Graphs
-n_layers: 2
-edge_dropout: 0.8
+# Related items
 knn_k: 10
-content_graph_weight: 0.7
-purchase_graph_weight: 0.5
+content_graph_weight: 1.4
+purchase_graph_weight: 1.0
 
 # Loss
-temperature: 0.15
-negative_count: 1024
+id_dropout: 0.3
+history_damping: 0.2
+temperature: 0.13
+negative_count: 512
 
 # Blend
 blend: true
-factor_size: 128
 ease_size: 128
 ease_penalty: 250.0

@@ -12,9 +12,8 @@ import torch
 from scipy import sparse
 from scipy.sparse.linalg import svds
 from torch import Tensor
-from torch.nn import functional
 
-from recbole_mm.blocks import graphs, layers, losses
+from recbole_mm.blocks import graphs, layers, losses, noise
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features.item_graphs import frozen_item_graph
@@ -68,7 +67,7 @@ class PGL(MultiModalRecommender):
         rows = batch.rows(*self.vectors())
         loss = losses.bpr(*rows)
         for side in rows[:2] if self.options.contrastive_weight else ():
-            first, second = (functional.dropout(side, self.options.dropout) for _ in range(2))
+            first, second = (noise.dropout(side, self.options.dropout) for _ in range(2))
             loss = loss + self.options.contrastive_weight / 2 * losses.info_nce(first, second, self.options.temperature)
         return loss
 

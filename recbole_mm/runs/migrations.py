@@ -15,7 +15,7 @@ from recbole_mm.runs.arrays import open_arrays, pack_sparse
 from recbole_mm.runs.tensor_file import TensorFile
 
 # Release 0.3 raised a lower value of these to the least, with no word.
-_BOUNDED = {"LGMRec": "temperature", "UGTPlus": "temperature", "DAMRS": "temperature", "UGT": "itc_temperature"}
+_BOUNDED = {"LGMRec": "temperature", "UGTPlusGCN": "temperature", "DAMRS": "temperature", "UGT": "itc_temperature"}
 _LEAST_TEMPERATURE = 0.02
 # By the class that has them, the parts of weights' names that format 2 spells differently.
 _RENAMED_IN_2 = {
@@ -60,6 +60,12 @@ def settings_from_0_3(stored: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def model_from_0_5(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What that release and earlier ones called UGTPlus is now UGTPlusGCN. Only that has factors."""
+    renamed = settings.get("model") == "UGTPlus" and "factor_size" in settings
+    return {**settings, "model": "UGTPlusGCN"} if renamed else dict(settings)
+
+
 def checkpoint_from_format_1(
     weights: MutableMapping[str, Any], settings: dict[str, Any], classes: Collection[str]
 ) -> None:
@@ -68,7 +74,7 @@ def checkpoint_from_format_1(
     renamed = {old: new for name in classes for old, new in _RENAMED_IN_2.get(name, {}).items()}
     for name in list(weights):
         weights[".".join(renamed.get(part, part) for part in name.split("."))] = weights.pop(name)
-    if "UGTPlus" in classes and "ease_size" not in settings:
+    if "UGTPlusGCN" in classes and "ease_size" not in settings:
         settings |= {"ease_size": 128, "ease_penalty": 250.0}  # release 0.3's defaults; EASE gets no weight
         if settings["blend"]:
             weights["weights"] = _blend_from_0_2(weights["weights"])

@@ -22,7 +22,7 @@ from recbole_mm.training.trainer import MultiModalTrainer
 def loaders(config: Settings, dataset: MultiModalDataset) -> tuple[Any, Any, Any]:
     """Training, validation and test data. RecBole's own loaders, slow to build, are made only where needed."""
     full = [mode == "full" for mode in config["eval_args"]["mode"].values()]
-    if is_multi_modal(config.model_class) and has_plain_negatives(config) and all(full):
+    if is_multi_modal(config.model_class) and has_plain_negatives(config, config.model_class) and all(full):
         train_part, *held_out = dataset.build()
         batches = batches_for(config, config.model_class, train_part)
         return batches, *(Ranking(config, part) for part in held_out)  # type: ignore[return-value]

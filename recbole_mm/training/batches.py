@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +16,10 @@ from recbole_mm.models.sequence import SequenceRecommender
 from recbole_mm.options import Options
 
 
-def has_plain_negatives(config: Options) -> bool:
-    """Other ways to sample are left to RecBole's own loader."""
-    sampling = config["train_neg_sample_args"]
-    return sampling["distribution"] == "uniform" and not sampling["dynamic"] and not config["repeatable"]
+def has_plain_negatives(config: Options, model: Any) -> bool:
+    """Other ways to sample are left to RecBole's own loader. `repeatable` changes only which negatives are drawn."""
+    sampling, repeats = config["train_neg_sample_args"], config["repeatable"] and model.reads_negatives
+    return sampling["distribution"] == "uniform" and not sampling["dynamic"] and not repeats
 
 
 def contains(pairs: sparse.csr_matrix, users: np.ndarray, items: np.ndarray) -> np.ndarray:
@@ -35,6 +36,7 @@ class Batches:
         repeats = config["train_neg_sample_args"]["sample_num"]
         self.users, self.items = (dataset.inter_feat[field].numpy().repeat(repeats) for field in self.fields[:2])
         self.pool = np.unique(self.items)
+        self.size = min(config["train_batch_size"], math.ceil(len(self.users) / (config["min_steps"] or 1)))
         degrees = self.pairs.getnnz(axis=1)
         if degrees.max() == len(self.pool):
             raise InputError(
@@ -43,13 +45,13 @@ class Batches:
             )
 
     def __len__(self) -> int:
-        return math.ceil(len(self.users) / self.config["train_batch_size"])
+        return math.ceil(len(self.users) / self.size)
 
     def __iter__(self) -> Iterator[Interaction]:
         triples = torch.from_numpy(np.stack([self.users, self.items, self.negatives()]))
         if self.config["shuffle"]:
             triples = triples[:, torch.randperm(len(self.users))]
-        for batch in triples.to(self.config["device"]).split(self.config["train_batch_size"], dim=1):
+        for batch in triples.to(self.config["device"]).split(self.size, dim=1):
             yield Interaction(dict(zip(self.fields, batch, strict=True)))
 
     def negatives(self) -> np.ndarray:
@@ -73,7 +75,8 @@ class Windows:
             raise InputError(f"{config['model']} learns from sequences, and no user has two training events.")
         last = is_target & (after % config["history_length"] == 0)
         self.fields = {dataset.uid_field: users[last], dataset.iid_field: events.items[last], EVENT: numbers[last]}
-        self.count = min(math.ceil(int(is_target.sum()) / config["train_batch_size"]), int(last.sum()))
+        steps = max(math.ceil(int(is_target.sum()) / config["train_batch_size"]), config["min_steps"] or 1)
+        self.count = min(steps, int(last.sum()))
 
     def __len__(self) -> int:
         return self.count

@@ -124,6 +124,9 @@ def _config(values: dict[str, Any]) -> Config:
     if values["device"].type == "cuda":  # the machine that saved it may have had other GPUs
         values["device"] = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     # A stored path must not lead RecBole to unpickle a saved dataset or loader of the file's choosing.
-    config.final_config_dict = values | {"dataset_save_path": None, "dataloaders_save_path": None}
+    config.final_config_dict = migrations.model_from_0_5(values) | {
+        "dataset_save_path": None,
+        "dataloaders_save_path": None,
+    }
     config.yaml_loader = config._build_yaml_loader()
     return config

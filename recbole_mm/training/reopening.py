@@ -20,9 +20,13 @@ from recbole_mm.training.identity import Identity
 from recbole_mm.training.snapshot import write_snapshot
 
 
+def _read_settings(path: Path) -> dict[str, Any]:
+    return migrations.model_from_0_5(read_yaml(path))
+
+
 def stored_model(folder: RunFolder, given: str | type | None = None) -> Any:
     """The run's model. An outside one must be `given`, installed, or already named in this process."""
-    origin = str(read_yaml(folder.settings)["model"])
+    origin = str(_read_settings(folder.settings)["model"])
     if not given:
         try:
             return recorded_model(origin)
@@ -49,14 +53,14 @@ def stored_settings(
 ) -> Settings:
     """The run's own settings, below these. Options that its release accepted and ignored stay without effect."""
     stored, options = (
-        {name: value for name, value in read_yaml(folder.settings).items() if name not in without},
+        {name: value for name, value in _read_settings(folder.settings).items() if name not in without},
         dict(options),
     )
     if folder.ids.exists() and not folder.identity.exists():
         stored = migrations.settings_from_0_3(stored)
     given = {name for name, value in options.items() if value != stored.get(name)}
     model, dataset = stored_model(folder, options.pop("model", None)), options.pop("dataset", None)
-    for values in map(read_yaml, map(Path, config_files)):
+    for values in map(_read_settings, map(Path, config_files)):
         if registry.class_name(str(values.get("model", model.__name__))).lower() != model.__name__.lower():
             raise _other_model(folder, stored["model"])
     return Settings(

@@ -157,7 +157,9 @@ def run_in(
 
     Without `test`, it ends after validation and leaves no result.json. `gives_up` goes to the trainer.
     """
-    if processes.count() > 1 and not (is_multi_modal(config.model_class) and has_plain_negatives(config)):
+    if processes.count() > 1 and not (
+        is_multi_modal(config.model_class) and has_plain_negatives(config, config.model_class)
+    ):
         raise InputError("Only our own models, with uniform negatives, train under torchrun. Use one process.")
     with (
         logging_to(folder.log, config["state"]),

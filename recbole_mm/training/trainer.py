@@ -84,7 +84,7 @@ class MultiModalTrainer(TrainingLoop):
     def _batches(self, train_data: Any) -> Any:
         if isinstance(train_data, Batches | Windows):
             return train_data
-        if has_plain_negatives(self.config):
+        if has_plain_negatives(self.config, self.model):
             return batches_for(self.config, type(self.model), train_data._dataset)
         return super()._batches(train_data)
 

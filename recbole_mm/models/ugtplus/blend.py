@@ -1,12 +1,11 @@
 """Adds up several scores with weights fitted on held-out pairs. The sum is still one inner product."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor
+from torch import Tensor, nn
 
 from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.top_k import products
@@ -16,12 +15,18 @@ _MAX_STEPS = 20
 _PULL = 0.05  # towards the starting weights; it matters only when very few pairs are held out
 
 
-class Part(NamedTuple):
+class Part(nn.Module):
     """The score <users[u], items[i]> times <traits[i], w>, so that its weight may depend on the item."""
 
     users: Tensor
     items: Tensor
     traits: Tensor
+
+    def __init__(self, users: Tensor, items: Tensor, traits: Tensor | None = None) -> None:
+        super().__init__()
+        traits = torch.ones_like(items[:, :1]) if traits is None else traits
+        for name, rows in {"users": users, "items": items, "traits": traits}.items():
+            self.register_buffer(name, rows, persistent=False)
 
     def terms(self, users: Tensor, items: Tensor) -> Tensor:
         """What each weight multiplies, for these users and each one's row of items."""

@@ -1,9 +1,9 @@
-"""UGTPlus: this package's own recipe. Like UGT, it joins IDs and content before one GNN.
+"""UGTPlus: this package's own recipe. Like UGT, it joins IDs and content before it spreads them over a graph.
 
-Z_m = whitened features;  q = Q + [Z_1 | ...] W;  S = a frozen item graph of content and co-purchase
-[X ; H] = LightGCN([P ; q]) on a thinned graph A;  x = X + A S q;  y = H + S q
-loss = softmax of cos(x_u, y_i) / T against shared negatives
-s(u, i) = a blend of cos(x_u, y_i), popularity, co-purchase factors, EASE and content, with weights from validation
+Z_m = whitened features;  S = a frozen item graph of content and co-purchase
+in each head:  y = (I + S) (Q + [Z_1 | ...] W);  x_u = the sum of y over the user's items, without the one to predict
+loss = softmax of cos(x_u, y_i) / T against shared negatives, which are drawn by popularity
+s(u, i) = a blend of the heads' mean cosine, popularity, EASE and content, with weights from validation
 """
 
 from dataclasses import replace
@@ -11,148 +11,96 @@ from dataclasses import replace
 import torch
 from scipy import sparse
 from torch import Tensor, nn
-from torch.nn import functional
 
-from recbole_mm.blocks import graphs, losses, neighbours, spectra
-from recbole_mm.blocks.scaling import moderated
+from recbole_mm.blocks import losses, noise
+from recbole_mm.blocks.repeats import distinct
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.data.dataset import MultiModalDataset
-from recbole_mm.features.item_graphs import content_neighbours
-from recbole_mm.model_options import BoundedTemperature, Dropout, ModelOptions, Positive, Share, Size, Weight
-from recbole_mm.models.base import Batch, MultiModalRecommender
+from recbole_mm.model_options import Dropout, Size, Weight
+from recbole_mm.models.base import Batch
 from recbole_mm.models.ugtplus import blend
+from recbole_mm.models.ugtplus.blended import Blended, BlendedOptions
 from recbole_mm.models.warm_start import Earlier, IdTables
 from recbole_mm.options import Options
 
 
-class UGTPlusOptions(ModelOptions):
-    embedding_size: Size
-
-    # Content
-    content_size: Size  # principal components of each modality
-    whitening: Share  # 0 keeps their spreads, and 1 makes them equal
-    content_scale: Weight  # of the content in an item's first layer
-
-    # Graphs
-    n_layers: Size
-    edge_dropout: Dropout
-    knn_k: Size
-    content_graph_weight: Weight
-    purchase_graph_weight: Weight
-
-    # Loss
-    temperature: BoundedTemperature
-    negative_count: Size  # shared by a batch
-
-    # Blend
-    blend: bool  # false ranks by the GNN alone
-    factor_size: Size  # of the co-purchase factors
-    ease_size: Size  # the rank of EASE
-    ease_penalty: Positive
+class UGTPlusOptions(BlendedOptions):
+    head_count: Size  # each is `embedding_size` wide
+    id_dropout: Dropout  # the share of items that a training step knows by content and neighbours alone
+    history_damping: Weight  # an item counts in a history by its popularity to minus this power
+    average_decay: Dropout  # of the moving average of y that ranks; 0 takes the latest step's
 
 
-class UGTPlus(MultiModalRecommender):
-    """The one to pick: a GNN over IDs and content, blended with training-free scores by weights from validation."""
+class UGTPlus(Blended):
+    """The one to pick: item vectors from IDs, content and a graph, in a blend whose weights come from validation."""
 
     options: UGTPlusOptions
-    id_tables = IdTables(nodes=["ids"])
-    reads_negatives = False
-    chosen_on_validation = ("weights",)
-    content: Tensor
-    weights: Tensor
-    warm_items: Tensor
+    id_tables = IdTables(items=["heads.*.ids"])
+    averages: Tensor
+    damping: Tensor
 
     def __init__(self, config: Options, dataset: MultiModalDataset) -> None:
         super().__init__(config, dataset)
-        options = self.options
-        self.pairs, width = dataset.pairs(), options.embedding_size
-        given = self.frozen_features(config, dataset).values()
-        features = (moderated(rows, neighbours.has_content(rows)).features for rows in given)
-        whitened = [spectra.whitened(rows, options.content_size, options.whitening) for rows in features]
-        self.sizes = [rows.shape[1] for rows in whitened]
-        self.register_buffer("content", torch.cat(whitened, dim=1))
-        self.ids = nn.Parameter(0.1 / width**0.5 * torch.randn(self.n_users + self.n_items, width))
-        self.project = nn.Parameter(0.1 / width**0.5 * torch.randn(sum(self.sizes), width))
-        self.graph = graphs.thinned_adjacency(self.pairs, options.edge_dropout)
-        self.item_graph = SparseMatrix(self.related_items())
-        self.register_buffer(
-            "warm_items", torch.from_numpy(self.pairs.getnnz(axis=0)).nonzero().squeeze(1), persistent=False
+        options, width = self.options, self.options.embedding_size
+        shapes = {"ids": (self.n_items, width), "project": (sum(self.sizes), width)}
+        self.heads = nn.ModuleList(
+            nn.ParameterDict({name: 0.1 / width**0.5 * torch.randn(shape) for name, shape in shapes.items()})
+            for _ in range(options.head_count)
         )
-        self.fixed_parts = self.training_free_parts(whitened) if options.blend else []
-        self.register_buffer("weights", self.first_weights())
+        self.item_graph = SparseMatrix(sparse.identity(self.n_items) + self.related_items())
+        damping = (self.train_pairs.getnnz(axis=0) + 1.0) ** -options.history_damping
+        self.histories = SparseMatrix(self.train_pairs @ sparse.diags(damping))
+        self.register_buffer("damping", torch.from_numpy(damping).float()[:, None], persistent=False)
+        self.register_buffer("averages", torch.stack([self.items_of(head).detach() for head in self.heads]))
 
-    def training_free_parts(self, whitened: list[Tensor]) -> list[blend.Part]:
-        options, history = self.options, SparseMatrix(self.pairs)
-        popularity = torch.from_numpy(self.pairs.getnnz(axis=0)).float().log1p()[:, None]
-        one = torch.ones_like(popularity)
-        history_factors, item_factors = spectra.interaction_factors(self.pairs, options.factor_size)
-        shrunk, rescaled = spectra.ease_factors(self.pairs, options.ease_size, options.ease_penalty)
-        return [
-            blend.Part(torch.ones(self.n_users, 1), one, torch.cat([popularity, popularity**2], dim=1)),
-            blend.Part(functional.normalize(history @ history_factors), item_factors, one),
-            blend.Part(history @ shrunk, rescaled, one),
-            *(
-                blend.Part(functional.normalize(history @ rows), rows, torch.cat([one, popularity], 1))
-                for rows in whitened
-            ),
-        ]
-
-    def related_items(self) -> sparse.csr_matrix:
-        k = self.options.knn_k
-        alike = content_neighbours(self.content, k, self.config).graph(weighted=False)
-        # A pair bought together once counts for little, and so does one that a best seller would have anyway.
-        together = neighbours.shared_counts(self.pairs.T, k=20 * k)
-        together.data -= 0.5
-        damping = sparse.diags((self.pairs.getnnz(axis=0) + 5.0) ** -0.5)
-        rows, _, columns, strengths = neighbours.ranked(together @ damping, k)
-        together = sparse.csr_matrix((strengths, (rows, columns)), alike.shape)
-        alike, together = (graphs.normalised(graph, "row") for graph in (alike, together))
-        return self.options.content_graph_weight * alike + self.options.purchase_graph_weight * together
-
-    def nodes(self) -> Tensor:
-        layers, scale = self.options.n_layers, len(self.sizes) ** -0.5
-        users, items = self.split(self.ids)
-        items = items.addmm(self.content, self.project, alpha=scale * self.options.content_scale)
-        start = torch.cat([users, items])
-        related = functional.pad((layers + 1) * (self.item_graph @ items), (0, 0, self.n_users, 0))
-        inner = graphs.propagate(self.graph, start, layers - 1, combine="sum") + related
-        return (self.graph @ inner).add_(start).add_(related)
-
-    def loss(self, batch: Batch) -> Tensor:
-        negatives = self.warm_items[
-            torch.randint(len(self.warm_items), (self.options.negative_count,), device=self.warm_items.device)
-        ]
-        index = torch.cat([batch.users, batch.positives + self.n_users, negatives + self.n_users])
-        users, positives, shared_negatives = losses.unit(self.nodes().index_select(0, index)).split(
-            [len(batch.users)] * 2 + [len(negatives)]
-        )
-        users, shares = users / self.options.temperature, torch.full_like(users[:, 0], 1 / len(users))
-        return losses.log_partition(users, shared_negatives, shares, bounded=True) - losses.dot(users, positives).mean()
-
-    def parts(self) -> list[blend.Part]:
-        users, items = self.split(functional.normalize(self.nodes()))
-        fixed = (blend.Part(*(rows.to(users.device) for rows in part)) for part in self.fixed_parts)
-        return [blend.Part(users, items, torch.ones_like(items[:, :1])), *fixed]
+    def training_free_parts(self) -> list[blend.Part]:
+        return [self.popularity_part(), *(self.history_parts() if self.options.blend else [])]
 
     def first_weights(self) -> Tensor:
-        """For the GNN, popularity and its square, the factors, EASE, and each modality alone and with popularity."""
-        weights = torch.tensor([1, 0.06, 0, 0.3, 0.1, *[0.3 / len(self.sizes), 0] * len(self.sizes)]) / 0.15
-        return weights if self.options.blend else weights[:1]
+        """For the network, popularity and its square, EASE, and each modality alone and with popularity."""
+        weights = torch.tensor([1 / self.options.temperature, 0.8, 0, 2, *[2 / len(self.sizes), 0] * len(self.sizes)])
+        return weights if self.options.blend else weights[:3]
+
+    def items_of(self, head: nn.Module, dropout: float = 0) -> Tensor:
+        ids: Tensor = head.get_parameter("ids")
+        if dropout:
+            ids = ids * noise.dropout(torch.ones_like(self.damping), dropout, training=True)
+        return self.item_graph @ self.with_content(ids, head.get_parameter("project"))
+
+    def summed_loss(self, items: Tensor, users: Tensor, positives: Tensor) -> Tensor:
+        """Of one head, whose y is `items`."""
+        pairs, rows = self.histories.rows, distinct(users)
+        drawn = torch.randint(len(pairs.columns), (self.options.negative_count,), device=users.device)
+        chosen = items.index_select(0, torch.cat([positives, pairs.columns[drawn]]))
+        targets, negatives = losses.unit(chosen).split([len(users), len(drawn)])
+        histories = self.histories.chosen_rows(rows.ids)(items).index_select(0, rows.position)
+        others = histories.addcmul(chosen[: len(users)], self.damping[positives], value=-1)
+        queries = losses.unit(others) / self.options.temperature
+        counted = (pairs.starts[users + 1] - pairs.starts[users] > 1).float()  # a lone item leaves only rounding noise
+        return losses.log_partition(queries, negatives, counted, bounded=True) - counted @ losses.dot(queries, targets)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Each head learns from its own share of the batch, so that their errors differ and average out."""
+        shares = (rows.tensor_split(len(self.heads)) for rows in (batch.users, batch.positives))
+        total = self.weights.new_zeros(())
+        for head, average, users, positives in zip(self.heads, self.averages, *shares, strict=True):
+            items = self.items_of(head, self.options.id_dropout * self.training)
+            if self.training:
+                average.lerp_(items.detach(), 1 - self.options.average_decay)
+            total = total + self.summed_loss(items, users, positives)
+        return total / len(batch.users)
+
+    def network_vectors(self) -> tuple[Tensor, Tensor]:
+        users = torch.cat([losses.unit(self.histories @ items) for items in self.averages], dim=1)
+        return users / len(self.heads), torch.cat(list(losses.unit(self.averages)), dim=1)
 
     @torch.no_grad()
-    def before_validation(self, held_out: sparse.csr_matrix) -> None:
-        if self.options.blend:
-            self._kept = None
-            self.weights = blend.fitted(self.parts(), self.first_weights().to(self.weights), self.pairs, held_out)
-
     def warm_start(self, earlier: Earlier) -> None:
-        project = earlier.content_map(self.content, earlier.weights["content"], earlier.weights["project"])
-        super().warm_start(replace(earlier, weights={**earlier.weights, "project": project}))
-
-    def vectors(self) -> tuple[Tensor, Tensor]:
-        return blend.joined(self.parts(), self.weights)
-
-    def parameter_groups(self) -> list[dict]:
-        # Every item moves the map, and few move an ID.
-        slow = {"params": [self.project], "lr": self.config["learning_rate"] / 10}
-        return [{"params": self.parameters_except([self.project])}, slow]
+        maps = {
+            name: earlier.content_map(self.content, earlier.weights["content"], earlier.weights[name])
+            for name in (f"heads.{number}.project" for number in range(len(self.heads)))
+        }
+        super().warm_start(replace(earlier, weights={**earlier.weights, **maps}))
+        self.averages = torch.stack([self.items_of(head) for head in self.heads])
+        kept = (earlier.items >= 0).nonzero()[:, 0]
+        self.averages[:, kept] = earlier.weights["averages"][:, earlier.items[kept]].to(self.averages)
