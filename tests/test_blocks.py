@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from recbole_mm.blocks import graphs, item_table, losses
 from recbole_mm.blocks.item_table import ItemTable
+from recbole_mm.blocks.scorer import Scorer
 from recbole_mm.blocks.sparse import SparseMatrix
 from recbole_mm.blocks.top_k import top_k
 from recbole_mm.models.ugt.multiway import Architecture, MultiwayTransformer, Tokens
@@ -122,3 +123,10 @@ def test_evaluation_never_sees_stale_rows(monkeypatch):
     nn.init.ones_(encoder.weight)
     assert table().eq(1).all(1).sum() == 2
     assert table.eval()().eq(1).all()
+
+
+@pytest.mark.parametrize(("n_items", "size"), [(1000, 1792), (100_000, 256), (1_000_000, 64), (50_000_000, 16)])
+def test_a_block_of_scores_has_fewer_users_as_the_catalogue_grows(n_items, size):
+    blocks = Scorer(np.empty((5000, 0)), np.empty((n_items, 0))).blocks(5000)
+    assert [range(5000)[rows].start for rows in blocks] == list(range(0, 5000, size))
+    assert blocks[0].stop == size

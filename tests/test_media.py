@@ -10,6 +10,7 @@ from PIL import Image
 
 from dataset_converters import media
 from recbole_mm.data.content import Images, Videos
+from recbole_mm.features.cache import Cache
 
 
 def test_an_avif_photo_is_found_and_read():
@@ -70,3 +71,12 @@ def test_a_video_with_a_latin_1_tag_is_read():
 
 def test_a_video_in_an_unknown_codec_counts_as_unreadable():
     assert damaged_video(b"V_MPEG4/ISO/ASP", b"V_NOBODY/KNOWS1").load(0) is None
+
+
+def test_the_cache_keeps_outputs_of_unequal_length_without_padding(tmp_path):
+    outputs = {bytes([size]): np.full(size**2, size, np.uint8) for size in (3, 200, 1, 7)}
+    Cache(tmp_path, {}).write(outputs)
+    wanted = list(outputs)[1:]
+    found = Cache(tmp_path, {}).read(wanted)
+    assert {key: row.tolist() for key, row in found.items()} == {key: outputs[key].tolist() for key in wanted}
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.npz")) < 42_000

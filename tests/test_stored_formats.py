@@ -22,8 +22,8 @@ from recbole_mm.training import checkpoint
 
 TESTS = Path(__file__).parent
 # `run` was stored without its vectors, and `blend` is UGTPlus with the fewer weights of release 0.2.
-# `format-2/blend` is UGTPlus of release 0.5.
-RESUMABLE = ["format-1/run", "format-1/blend", "format-2/run", "format-2/blend"]
+# `format-2/blend` is UGTPlus of release 0.5, and `heads` that of 0.6.
+RESUMABLE = ["format-1/run", "format-1/blend", "format-2/run", "format-2/blend", "format-2/heads"]
 
 
 @pytest.fixture
@@ -57,7 +57,9 @@ def test_a_stored_run_gives_its_result_and_trains_on_from_its_weights(moved, nam
     assert [epoch["epoch"] for epoch in longer.history] == [1, 2, 3, 4]
     assert after["optimizer"]["state"][0]["step"] == 2 * before["optimizer"]["state"][0]["step"]
     # Two small steps: weights that were left as they were, or drawn afresh, would both fail.
-    first, second = (state["state_dict"]["ids"] for state in (before, after))
+    first, second = (
+        state["state_dict"]["heads.0.ids" if name == "format-2/heads" else "ids"] for state in (before, after)
+    )
     assert 0 < (second - first).norm() < 0.5 * first.norm()
     assert json.loads((run / "result.json").read_text())["format_version"] == 2
     check_tested_lists(run)

@@ -23,7 +23,7 @@ def dense_parts(model):
 
 
 def test_its_loss_and_gradients_equal_a_dense_form_that_leaves_each_target_out(build, monkeypatch):
-    model, batches = build("UGTPlus", head_count=2, embedding_size=8, id_dropout=0, negative_count=30, use_gpu=False)
+    model, _ = build("UGTPlus", head_count=2, embedding_size=8, id_dropout=0, negative_count=30, use_gpu=False)
     monkeypatch.setattr(torch, "randint", lambda high, size, **_: torch.arange(*size) * 7 % high)
     users, items = (torch.from_numpy(axis[::9].copy()).long() for axis in model.train_pairs.nonzero())
     tables, histories = dense_parts(model)

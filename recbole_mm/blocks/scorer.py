@@ -13,6 +13,7 @@ from recbole_mm.blocks.top_k import products, top_k
 
 Similarities: TypeAlias = "sparse.csr_matrix | np.ndarray"
 _BLOCK = 256  # with fewer users, the time goes into reading the item vectors; odd numbers are slow too
+_MOST_SCORES, _FEWEST = 2**26, 16  # so a block of a very large catalogue has fewer users, in steps of this many
 
 
 class Popularity(NamedTuple):
@@ -93,6 +94,7 @@ class Scorer:
 
     def blocks(self, n_rows: int, scores_at_once: int = 2_000_000) -> list[slice]:
         size = _BLOCK * max(scores_at_once // len(self.items) // _BLOCK, 1)
+        size = min(size, _FEWEST * max(max(scores_at_once, _MOST_SCORES) // len(self.items) // _FEWEST, 1))
         return [slice(start, start + size) for start in range(0, n_rows, size)]
 
     def converted(self, convert: Callable[[Array], Array]) -> "Scorer":

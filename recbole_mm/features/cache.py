@@ -7,7 +7,7 @@ import hashlib
 import json
 import secrets
 import zipfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class Cache:
                     keys = [key.tobytes() for key in shard["keys"]]
                     rows = [row for row, key in enumerate(keys) if key in wanted and key not in found]
                     if rows:
-                        found.update(zip((keys[row] for row in rows), shard["outputs"][rows], strict=True))
+                        found.update(zip((keys[row] for row in rows), _chosen(shard, rows), strict=True))
             except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
                 continue  # what a damaged file held is encoded again
         return found
@@ -40,4 +40,17 @@ class Cache:
             self.folder.mkdir(parents=True, exist_ok=True)
             keys = np.frombuffer(b"".join(outputs), np.uint8).reshape(len(outputs), -1)
             with atomic_file(self.folder / f"{secrets.token_hex(8)}.npz") as stream:
-                np.savez(stream, keys=keys, outputs=np.stack(list(outputs.values())))
+                np.savez(stream, keys=keys, **_packed(list(outputs.values())))
+
+
+def _packed(outputs: list[np.ndarray]) -> dict[str, Any]:
+    """Outputs of unequal length, such as JPEGs, lie end to end."""
+    lengths = list(map(len, outputs))
+    if len(set(lengths)) == 1:
+        return {"outputs": np.stack(outputs)}
+    return {"outputs": np.concatenate(outputs), "starts": np.cumsum([0, *lengths])}
+
+
+def _chosen(shard: Mapping[str, np.ndarray], rows: list[int]) -> Iterable[np.ndarray]:
+    outputs, starts = shard["outputs"], shard.get("starts")
+    return outputs[rows] if starts is None else (outputs[starts[row] : starts[row + 1]].copy() for row in rows)

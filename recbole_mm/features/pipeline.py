@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -24,7 +24,7 @@ class Encoder(Protocol):
     def prepare(self, contents: list[Any]) -> Any:
         """The work that can be done on another thread."""
 
-    def encode(self, prepared: Any) -> np.ndarray: ...
+    def encode(self, prepared: Any) -> Iterable[np.ndarray]: ...
 
 
 def encode_all(

@@ -14,7 +14,6 @@ from recbole_mm.options import Options
 
 TITLE_CHARACTERS = 100
 SIDE = 96
-_ROOM = 10_000  # bytes; more than a picture of noise takes
 
 
 def of(content: Mapping[str, Content], n_items: int, config: Options) -> tuple[list[str], list[bytes]]:
@@ -32,25 +31,24 @@ def _title(text: str) -> str:
 
 def _thumbnails(images: Images, config: Options) -> list[bytes]:
     if "thumbnails" not in images.memo:
-        cache = Cache(cache_folder(config["cache_dir"]), {"thumbnails": SIDE})
+        cache = Cache(cache_folder(config["cache_dir"]), {"jpeg_side": SIDE})
         rows = encode_all(images, _Shrinker, cache, None)
-        # A JPEG never ends with a zero.
-        images.memo["thumbnails"] = [bytes(rows.get(item, b"")).rstrip(b"\0") for item in range(len(images.entries))]
+        images.memo["thumbnails"] = [bytes(rows.get(item, b"")) for item in range(len(images.entries))]
     return images.memo["thumbnails"]
 
 
 class _Shrinker:
     batch_size = 32
 
-    def prepare(self, contents: list[Image.Image]) -> np.ndarray:
-        rows = np.zeros((len(contents), _ROOM), np.uint8)
-        for row, image in zip(rows, contents, strict=True):
-            stream = io.BytesIO()
-            # A new image, so that none of the file's own metadata comes along.
-            small = ImageOps.contain(image, (SIDE, SIDE))
-            Image.fromarray(np.asarray(small)).save(stream, "JPEG", quality=70)
-            row[: stream.tell()] = stream.getbuffer()
-        return rows
+    def prepare(self, contents: list[Image.Image]) -> list[np.ndarray]:
+        return list(map(_small_jpeg, contents))
 
-    def encode(self, prepared: np.ndarray) -> np.ndarray:
+    def encode(self, prepared: list[np.ndarray]) -> list[np.ndarray]:
         return prepared
+
+
+def _small_jpeg(image: Image.Image) -> np.ndarray:
+    stream = io.BytesIO()
+    # A new image, so that none of the file's own metadata comes along.
+    Image.fromarray(np.asarray(ImageOps.contain(image, (SIDE, SIDE)))).save(stream, "JPEG", quality=70)
+    return np.frombuffer(stream.getvalue(), np.uint8)

@@ -1,4 +1,4 @@
-"""What surrounds UGTPlus's network: whitened content, a graph of related items, and a blend with training-free scores."""
+"""What surrounds UGTPlus's network: whitened content, a graph of related items, and a blend of several scores."""
 
 import torch
 from scipy import sparse
