@@ -62,6 +62,14 @@ def test_it_ranks_by_the_moving_average_of_its_steps_and_by_popularity(build):
     assert_close(users @ items.T, cosines / model.options.temperature + 0.8 * histories.sign().sum(0).log1p())
 
 
+def test_weights_from_a_machine_whose_principal_axes_point_the_other_way_give_the_same_scores(build):
+    model, _ = build("UGTPlus")
+    before = model.as_scorer().scores(np.arange(9))
+    flipped = {name: -value for name, value in model.state_dict().items() if name.endswith(("content", "project"))}
+    model.load_state_dict(model.state_dict() | flipped)
+    assert_close(model.as_scorer().scores(np.arange(9)), before)
+
+
 @pytest.mark.parametrize(("options", "steps"), [({}, 8), ({"repeatable": True}, 8), ({"min_steps": 3}, 3)])
 def test_an_epoch_has_its_least_number_of_steps_and_every_pair(build, options, steps):
     model, batches = build("UGTPlus", **options)

@@ -47,7 +47,7 @@ def meta_path_embeddings(
     # Each place on the path is a node type of its own, and "0" is both its ends.
     relations = {(str(place), "to", str((place + 1) % len(path))): matrix for place, matrix in enumerate(path)}
     length = step_count * len(path)
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
         model = MetaPath2Vec(
             {kind: torch.from_numpy(np.stack(matrix.nonzero())).long() for kind, matrix in relations.items()},

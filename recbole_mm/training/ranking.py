@@ -61,10 +61,10 @@ class Ranking:
         return list(self._make_blocks())
 
     def _make_blocks(self) -> Iterator[Block]:
-        dataset, device = self.dataset, self.config["device"]
+        dataset = self.dataset
         for rows in (slice(start, start + self.block_size) for start in range(0, len(self.users), self.block_size)):
             users = dataset.join(Interaction({dataset.uid_field: torch.from_numpy(self.users[rows])}))
-            yield Block(users, _coordinates(self.hidden[rows], device), *_coordinates(self.relevant[rows], device))
+            yield Block(users, _coordinates(self.hidden[rows]), *_coordinates(self.relevant[rows]))
 
     def lists(self, scorer: Scorer, k: int) -> Tensor:
         """Each user's best items. The processes share the blocks."""
@@ -107,6 +107,7 @@ def means(per_user: dict[str, Any], config: Options) -> dict[str, float]:
     return {name: round(float(values.mean()), places) for name, values in per_user.items() if "@" in name}
 
 
-def _coordinates(matrix: sparse.csr_matrix, device: torch.device) -> tuple[Tensor, Tensor]:
-    rows, columns = (torch.tensor(axis, dtype=torch.long, device=device) for axis in matrix.nonzero())
+def _coordinates(matrix: sparse.csr_matrix) -> tuple[Tensor, Tensor]:
+    """On the CPU, where models such as EASE leave their scores even if there is a GPU."""
+    rows, columns = (torch.tensor(axis, dtype=torch.long) for axis in matrix.nonzero())
     return rows, columns

@@ -94,7 +94,8 @@ class Blended(MultiModalRecommender):
         """EASE, and each modality's cosine with the user's items, whose weight depends on popularity."""
         history, traits = SparseMatrix(self.train_pairs), functional.pad(self.popularity(), (1, 0), value=1)
         shrunk, rescaled = spectra.ease_factors(self.train_pairs, self.options.ease_size, self.options.ease_penalty)
-        modalities = self.content.split(self.sizes, dim=1)
+        # Copies, as loading weights replaces `content` with components whose signs may differ from the users' here.
+        modalities = [rows.clone() for rows in self.content.split(self.sizes, dim=1)]
         alike = (blend.Part(functional.normalize(history @ rows), rows, traits) for rows in modalities)
         return [blend.Part(history @ shrunk, rescaled), *alike]
 
