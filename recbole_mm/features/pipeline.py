@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -24,7 +24,8 @@ class Encoder(Protocol):
     def prepare(self, contents: list[Any]) -> Any:
         """The work that can be done on another thread."""
 
-    def encode(self, prepared: Any) -> Iterable[np.ndarray]: ...
+    def encode(self, prepared: Any) -> Any:
+        """An array for each item: the rows of one, or a list if their lengths differ."""
 
 
 def encode_all(

@@ -100,7 +100,7 @@ class Blended(MultiModalRecommender):
         return [blend.Part(history @ shrunk, rescaled), *alike]
 
     def parts(self) -> list[blend.Part]:
-        return [blend.Part(*self.network_vectors()), *self.fixed_parts]  # type: ignore[list-item]
+        return [blend.Part(*self.network_vectors()), *self.fixed_parts]
 
     @torch.no_grad()
     def before_validation(self, held_out: sparse.csr_matrix) -> None:
