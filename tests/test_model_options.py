@@ -27,6 +27,7 @@ def test_the_yaml_files_and_the_class_name_the_same_options(name):
     files = filter(Path.exists, (PROPERTIES / "model" / f"{ancestor.__name__}.yaml" for ancestor in model.__mro__))
     written = {option for path in files for option in read_yaml(path)}
     general = read_yaml(Path(recbole.__file__).parent / "properties" / "overall.yaml") | data_defaults()
+    general |= read_yaml(PROPERTIES / "overall.yaml")
     fields = model.options_class.model_fields
     assert written - set(general) <= set(fields)
     assert set(fields) - written <= {"learning_rate_decay"}

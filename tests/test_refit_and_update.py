@@ -59,7 +59,7 @@ def test_a_refit_keeps_the_blend_that_validation_chose(train):
     folder = train("UGTPlus", refit=True).folder
     held_out, whole = weights_of(folder), weights_of(folder / "refit")
     assert_close(whole["weights"], held_out["weights"])
-    assert not torch.equal(whole["ids"], held_out["ids"])
+    assert not torch.equal(whole["averages"], held_out["averages"])
 
 
 def test_a_finished_run_is_refitted_by_resuming_and_loses_a_stale_refit(train, capsys):
