@@ -176,3 +176,13 @@ def test_every_public_function_documents_each_of_its_arguments():
         elif not thing.__doc__:
             faults[name] = "has no docstring"
     assert faults == {}
+
+
+def test_the_table_of_equal_budgets_has_the_figures_of_its_csv():
+    rows = rows_of((ROOT / "docs/tables/results.csv").read_text(encoding="utf-8"))
+    stored = {}
+    for row in (row for row in rows if row["metric"] in ("recall@20", "ndcg@20")):
+        stored.setdefault(row["label"], []).append(f"{float(row['mean']):.4f}")
+    section = prose_of(ROOT / "docs/results.md").partition("## Equal budgets")[2].partition("\n## ")[0]
+    lines = re.findall(r"^\| (.+?) \| (.*0\.\d{4}.*)$", section, re.MULTILINE)
+    assert len(stored) == 10 and {label: re.findall(r"0\.\d{4}", cells) for label, cells in lines} == stored

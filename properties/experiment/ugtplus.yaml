@@ -1,4 +1,4 @@
-title: UGTPlus against the six content baselines that validated best on Amazon Sports, LightGCN and EASE
+title: UGTPlus against the six content baselines that did best on Amazon Sports, LightGCN and EASE
 note: A trial has at most 12 epochs, and 36 for FREEDOM and LightGCN, whose epochs are cheap.
 trials: 8
 settings: {mask_at_test: train, epochs: 12, eval_step: 3, stopping_step: 1}
