@@ -4,8 +4,6 @@ q = Q + [Z_1 | ...] W;  [X ; H] = LightGCN([P ; q]) on a thinned graph A;  x = X
 loss = softmax of cos(x_u, y_i) / T against shared, uniform negatives;  the blend also has co-purchase factors
 """
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,7 +15,7 @@ from recbole_mm.model_options import Dropout, Size
 from recbole_mm.models.base import Batch
 from recbole_mm.models.ugtplus import blend
 from recbole_mm.models.ugtplus.blended import Blended, BlendedOptions
-from recbole_mm.models.warm_start import Earlier, IdTables
+from recbole_mm.models.warm_start import IdTables
 from recbole_mm.options import Options
 
 
@@ -76,7 +74,3 @@ class UGTPlusGCN(Blended):
 
     def network_vectors(self) -> tuple[Tensor, Tensor]:
         return self.split(functional.normalize(self.nodes()))
-
-    def warm_start(self, earlier: Earlier) -> None:
-        project = earlier.content_map(self.content, earlier.weights["content"], earlier.weights["project"])
-        super().warm_start(replace(earlier, weights={**earlier.weights, "project": project}))

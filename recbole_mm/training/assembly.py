@@ -11,7 +11,7 @@ from recbole_mm.runs.folder import RunFolder
 from recbole_mm.settings import Settings
 from recbole_mm.stock_sequential import is_sequential
 from recbole_mm.training import sequential
-from recbole_mm.training.batches import batches_for, has_plain_negatives
+from recbole_mm.training.batches import batches_for, takes_our_batches
 from recbole_mm.training.logs import curves_to
 from recbole_mm.training.loop import TrainingLoop
 from recbole_mm.training.ranking import Ranking
@@ -22,7 +22,7 @@ from recbole_mm.training.trainer import MultiModalTrainer
 def loaders(config: Settings, dataset: MultiModalDataset) -> tuple[Any, Any, Any]:
     """Training, validation and test data. RecBole's own loaders, slow to build, are made only where needed."""
     full = [mode == "full" for mode in config["eval_args"]["mode"].values()]
-    if is_multi_modal(config.model_class) and has_plain_negatives(config, config.model_class) and all(full):
+    if takes_our_batches(config, config.model_class) and all(full):
         train_part, *held_out = dataset.build()
         batches = batches_for(config, config.model_class, train_part)
         return batches, *(Ranking(config, part) for part in held_out)  # type: ignore[return-value]

@@ -14,10 +14,13 @@ from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.models.history import EVENT
 from recbole_mm.models.sequence import SequenceRecommender
 from recbole_mm.options import Options
+from recbole_mm.registry import is_multi_modal
 
 
-def has_plain_negatives(config: Options, model: Any) -> bool:
-    """Other ways to sample are left to RecBole's own loader. `repeatable` changes only which negatives are drawn."""
+def takes_our_batches(config: Options, model: Any) -> bool:
+    """Other models and ways to sample are left to RecBole's own loader. `repeatable` changes only the negatives."""
+    if not is_multi_modal(model):
+        return False
     sampling, repeats = config["train_neg_sample_args"], config["repeatable"] and model.reads_negatives
     return sampling["distribution"] == "uniform" and not sampling["dynamic"] and not repeats
 

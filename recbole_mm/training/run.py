@@ -19,12 +19,11 @@ from recbole_mm.blocks import processes
 from recbole_mm.data.dataset import MultiModalDataset
 from recbole_mm.features import usage
 from recbole_mm.ownership import locked
-from recbole_mm.registry import is_multi_modal
 from recbole_mm.runs.folder import Result, RunFolder
 from recbole_mm.settings import Settings
 from recbole_mm.training import checkpoint, reopening
 from recbole_mm.training.assembly import build_trainer, loaders
-from recbole_mm.training.batches import has_plain_negatives
+from recbole_mm.training.batches import takes_our_batches
 from recbole_mm.training.breakdown import breakdown
 from recbole_mm.training.cold import chance_recall, cold_targets, cold_tests
 from recbole_mm.training.cold_users import ColdUsers
@@ -157,9 +156,7 @@ def run_in(
 
     Without `test`, it ends after validation and leaves no result.json. `gives_up` goes to the trainer.
     """
-    if processes.count() > 1 and not (
-        is_multi_modal(config.model_class) and has_plain_negatives(config, config.model_class)
-    ):
+    if processes.count() > 1 and not takes_our_batches(config, config.model_class):
         raise InputError("Only our own models, with uniform negatives, train under torchrun. Use one process.")
     with (
         logging_to(folder.log, config["state"]),

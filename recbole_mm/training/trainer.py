@@ -16,7 +16,7 @@ from dataset_converters.errors import InputError
 from recbole_mm.allocator import keep_freed_memory
 from recbole_mm.blocks import processes
 from recbole_mm.training import holding
-from recbole_mm.training.batches import Batches, Windows, batches_for, has_plain_negatives
+from recbole_mm.training.batches import Batches, Windows, batches_for, takes_our_batches
 from recbole_mm.training.loop import TrainingLoop
 from recbole_mm.training.ranking import Ranking
 
@@ -84,7 +84,7 @@ class MultiModalTrainer(TrainingLoop):
     def _batches(self, train_data: Any) -> Any:
         if isinstance(train_data, Batches | Windows):
             return train_data
-        if has_plain_negatives(self.config, self.model):
+        if takes_our_batches(self.config, type(self.model)):
             return batches_for(self.config, type(self.model), train_data._dataset)
         return super()._batches(train_data)
 

@@ -1,5 +1,7 @@
 """What surrounds UGTPlus's network: whitened content, a graph of related items, and a blend of several scores."""
 
+from dataclasses import replace
+
 import torch
 from scipy import sparse
 from torch import Tensor, nn
@@ -13,6 +15,7 @@ from recbole_mm.features.item_graphs import content_neighbours
 from recbole_mm.model_options import BoundedTemperature, ModelOptions, Positive, Share, Size, Weight
 from recbole_mm.models.base import MultiModalRecommender
 from recbole_mm.models.ugtplus import blend
+from recbole_mm.models.warm_start import Earlier
 from recbole_mm.options import Options
 
 
@@ -111,7 +114,18 @@ class Blended(MultiModalRecommender):
     def vectors(self) -> tuple[Tensor, Tensor]:
         return blend.joined(self.parts(), self.weights)
 
+    def content_maps(self) -> dict[str, Tensor]:
+        """Each W, by its name among the weights."""
+        return {name: weight for name, weight in self.named_parameters() if name.rpartition(".")[2] == "project"}
+
+    def warm_start(self, earlier: Earlier) -> None:
+        weights = earlier.weights
+        maps = {
+            name: earlier.content_map(self.content, weights["content"], weights[name]) for name in self.content_maps()
+        }
+        super().warm_start(replace(earlier, weights={**weights, **maps}))
+
     def parameter_groups(self) -> list[dict]:
         # Every item moves a map of content, and few move an ID.
-        maps = [weight for name, weight in self.named_parameters() if name.rpartition(".")[2] == "project"]
+        maps = list(self.content_maps().values())
         return [{"params": self.parameters_except(maps)}, {"params": maps, "lr": self.config["learning_rate"] / 10}]

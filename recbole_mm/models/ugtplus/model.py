@@ -6,8 +6,6 @@ loss = softmax of cos(x_u, y_i) / T against shared negatives, which are drawn by
 s(u, i) = a blend of the heads' mean cosine, popularity, EASE and content, with weights from validation
 """
 
-from dataclasses import replace
-
 import torch
 from scipy import sparse
 from torch import Tensor, nn
@@ -64,7 +62,7 @@ class UGTPlus(Blended):
     def items_of(self, head: nn.Module, dropout: float = 0) -> Tensor:
         ids: Tensor = head.get_parameter("ids")
         if dropout:
-            ids = ids * noise.dropout(torch.ones_like(self.damping), dropout, training=True)
+            ids = ids * noise.dropout(torch.ones_like(self.damping), dropout)
         return self.item_graph @ self.with_content(ids, head.get_parameter("project"))
 
     def summed_loss(self, items: Tensor, users: Tensor, positives: Tensor) -> Tensor:
@@ -96,11 +94,7 @@ class UGTPlus(Blended):
 
     @torch.no_grad()
     def warm_start(self, earlier: Earlier) -> None:
-        maps = {
-            name: earlier.content_map(self.content, earlier.weights["content"], earlier.weights[name])
-            for name in (f"heads.{number}.project" for number in range(len(self.heads)))
-        }
-        super().warm_start(replace(earlier, weights={**earlier.weights, **maps}))
+        super().warm_start(earlier)
         self.averages = torch.stack([self.items_of(head) for head in self.heads])
         kept = (earlier.items >= 0).nonzero()[:, 0]
         self.averages[:, kept] = earlier.weights["averages"][:, earlier.items[kept]].to(self.averages)
